@@ -1,0 +1,54 @@
+import os
+import secrets
+
+import pytest
+
+from tests.sandbox.kubectl import Kubectl
+from tests.sandbox.layout import Mode, Sandbox
+from tests.sandbox.network import routes_out
+from tests.sandbox.waiting import wait_for
+
+
+def _unavailable(reason):
+    if os.environ.get("CI"):
+        pytest.fail(reason, pytrace=False)
+    pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def isolated():
+    """The test may start Ray, because nothing that it sends can leave the sandbox."""
+    sandbox = Sandbox.current()
+    if sandbox is None:
+        _unavailable("starts Ray, so needs the sandbox: run scripts/test on Linux")
+    if routes := routes_out():
+        pytest.fail(f"not in the sandbox at {sandbox.folder}: found routes {routes}", pytrace=False)
+    return sandbox
+
+
+@pytest.fixture(scope="session")
+def kubernetes(request):
+    """The sandbox's Kubernetes, with a node and the KubeRay operator."""
+    sandbox = Sandbox.current()
+    if sandbox is None or sandbox.mode is not Mode.FULL:
+        _unavailable("needs the sandbox's Kubernetes: run scripts/test as root on Linux")
+    return request.getfixturevalue("isolated")
+
+
+@pytest.fixture
+def namespace(kubernetes):
+    """The name of a new namespace that is ready for pods."""
+    name = f"test-{secrets.token_hex(4)}"
+    kubectl = Kubectl(name)
+    kubectl("create", "namespace", name)
+    wait_for(
+        lambda: kubectl("get", "serviceaccount", "default", "--ignore-not-found"),
+        f"the default service account of {name}",
+    )
+    yield name
+    kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+
+
+@pytest.fixture
+def kubectl(namespace):
+    return Kubectl(namespace)

@@ -1,0 +1,95 @@
+"""Container images made on the spot, because the sandbox reaches no registry.
+
+The skeleton image holds no programs: the runtime lends every container the host's.
+"""
+
+import hashlib
+import io
+import json
+import platform
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+SKELETON_TAGS = [
+    "docker.io/rayproject/ray:2.61.0",
+    "docker.io/rayproject/ray:2.61.0-py311",
+    "docker.io/library/python:3.13-slim",
+]
+PAUSE_TAG = "sandbox.invalid/pause:1"
+LENT_FOLDERS = ["/usr", "/etc/alternatives", sys.base_prefix, sys.prefix]
+
+HOME = "home/ray"
+SEARCH_PATH = f"{sys.prefix}/bin:/usr/bin:/usr/sbin"
+ACCOUNTS = {"root": 0, "ray": 1000, "nonroot": 65532}
+
+
+def skeleton_archive():
+    users = [f"{name}:x:{uid}:{uid}::/{HOME}:/bin/bash\n" for name, uid in ACCOUNTS.items()]
+    groups = [f"{name}:x:{uid}:\n" for name, uid in ACCOUNTS.items()]
+    layer = _tar(
+        _folder("etc"),
+        _folder("home"),
+        _folder(HOME, mode=0o777),
+        _folder("tmp", mode=0o1777),
+        *(_link(name, f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")),
+        _file("etc/passwd", "".join(users).encode()),
+        _file("etc/group", "".join(groups).encode()),
+        _file("etc/profile", f"export PATH={SEARCH_PATH}\n".encode()),
+        # Without this file Ray's dashboard requests cloud metadata addresses.
+        _file(f"{HOME}/ray_bootstrap_config.yaml", b"{}\n"),
+    )
+    settings = {
+        "Cmd": ["sleep", "infinity"],
+        "Env": [f"PATH={SEARCH_PATH}", f"HOME=/{HOME}", "RAY_USAGE_STATS_ENABLED=0"],
+        "WorkingDir": f"/{HOME}",
+        "Volumes": {"/tmp": {}, f"/{HOME}": {}},  # Writable even under a read-only root.
+    }
+    return _image(SKELETON_TAGS, layer, settings)
+
+
+def pause_archive():
+    layer = _tar(_file("busybox", Path(shutil.which("busybox")).read_bytes(), mode=0o755))
+    return _image([PAUSE_TAG], layer, {"Cmd": ["/busybox", "sleep", "3650d"]})
+
+
+def _image(tags, layer, settings):
+    config = {
+        "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
+        "os": "linux",
+        "config": settings,
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]},
+    }
+    manifest = [{"Config": "config.json", "RepoTags": tags, "Layers": ["layer.tar"]}]
+    return _tar(
+        _file("manifest.json", json.dumps(manifest).encode()),
+        _file("config.json", json.dumps(config).encode()),
+        _file("layer.tar", layer),
+    )
+
+
+def _tar(*entries):
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        for header, content in entries:
+            archive.addfile(header, content)
+    return buffer.getvalue()
+
+
+def _file(name, content, mode=0o644):
+    header = tarfile.TarInfo(name)
+    header.size, header.mode = len(content), mode
+    return header, io.BytesIO(content)
+
+
+def _folder(name, mode=0o755):
+    header = tarfile.TarInfo(name)
+    header.type, header.mode = tarfile.DIRTYPE, mode
+    return header, None
+
+
+def _link(name, target):
+    header = tarfile.TarInfo(name)
+    header.type, header.linkname = tarfile.SYMTYPE, target
+    return header, None

@@ -1,0 +1,47 @@
+"""Process 1 of the sandbox: starts everything, then reaps orphans until it is killed."""
+
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from tests.sandbox import container_runtime, control_plane, kuberay_operator, network, node
+from tests.sandbox.layout import Mode, Sandbox
+from tests.sandbox.shell import run
+
+
+def boot(sandbox):
+    network.set_up_loopback(sandbox)
+    if sandbox.mode is Mode.NO_KUBERNETES:
+        return
+    run("mount", "--types", "tmpfs", "tmpfs", "/run")
+    network.set_up_cluster_network(sandbox)
+    if sandbox.mode is Mode.CONTROL_PLANE_ONLY:
+        control_plane.start(sandbox)
+        return
+    node.shield_host(sandbox)
+    with ThreadPoolExecutor() as pool:
+        runtime_started = pool.submit(container_runtime.start, sandbox)
+        control_plane.start(sandbox)
+        runtime_started.result()
+    kuberay_operator.start(sandbox)
+    node.start(sandbox)
+    kuberay_operator.wait_until_ready(sandbox)
+
+
+def reap_orphans():
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+    while True:
+        with suppress(ChildProcessError):
+            while True:
+                os.wait()
+        signal.sigwait([signal.SIGCHLD])
+
+
+if __name__ == "__main__":
+    if os.getpid() != 1:
+        raise SystemExit("This changes mounts and the network: use `python -m tests.sandbox`.")
+    sandbox = Sandbox.current()
+    boot(sandbox)
+    sandbox.ready_marker.touch()
+    reap_orphans()
