@@ -1,0 +1,165 @@
+"""A live object, as every store describes it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from rayinfra.lifecycle.stamps import Stamp, UnreadableStamp
+
+# Kinds. A manifest's kind is "<apiVersion>/<Kind>", plus "@<namespace>" if it names another one.
+CLUSTER, JOB, RECORD, LOCK, BUNDLE = "cluster", "job", "record", "lock", "bundle"
+
+# Marks: small texts that rayinfra keeps on an object (annotations, on Kubernetes).
+STAMP = "stamp"
+CLAIMS = "claims"
+IDLE_SINCE = "idle-since"
+STOPPED = "stopped"
+SETTLED = "settled"
+USED_AT = "used-at"
+DATA = "data"
+
+
+class JobState(str, Enum):
+    """Where a job stands. It compares equal to its lower-case name."""
+
+    NOT_STARTED = "not_started"
+    SKIPPED = "skipped"
+    QUEUED = "queued"
+    PENDING = "pending"
+    RUNNING = "running"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    STOPPED = "stopped"
+
+    def __str__(self) -> str:
+        return self.value
+
+    @property
+    def finished(self) -> bool:
+        return self in (JobState.SUCCEEDED, JobState.FAILED, JobState.STOPPED)
+
+
+@dataclass(frozen=True)
+class Group:
+    """A role's size. `cpu` and `gpu` are per replica, all of its hosts together."""
+
+    replicas: int
+    minimum: int
+    maximum: int
+    cpu: float = 0
+    gpu: float = 0
+
+    @property
+    def size(self) -> int:
+        return max(self.minimum, min(self.replicas, self.maximum))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The size that a cluster's spec asks for."""
+
+    head: Group
+    workers: Mapping[str, Group]
+    autoscaling: bool = False
+    suspended: bool = False
+
+    def total(self, resource: str) -> float:
+        groups = () if self.suspended else (self.head, *self.workers.values())
+        return float(sum(group.size * getattr(group, resource) for group in groups))
+
+
+@dataclass(frozen=True)
+class ClusterStatus:
+    shape: Shape
+    # The head and the workers that the spec asks for are up; or it is suspended, and all are down.
+    ready: bool = False
+    # It has been ready at some time.
+    provisioned: bool = False
+    ready_workers: int = 0
+    # When the head last came up or went down. Ray forgets its jobs then.
+    head_changed_at: float = 0
+    dashboard_url: str = ""
+
+
+@dataclass(frozen=True)
+class JobStatus:
+    state: JobState
+    message: str = ""
+    cluster: str = ""
+    # The shape of the job's own cluster; None if it runs on another's.
+    own_shape: Shape | None = None
+    job_id: str = ""
+    dashboard_url: str = ""
+    # When the clock of `timeout` and `start_timeout` started: after any time in a queue.
+    started_at: float | None = None
+    ended_at: float | None = None
+    # Ray itself has reported the end. A job can fail, by a deadline say, while Ray runs on.
+    ended_in_ray: bool = False
+    timed_out: bool = False
+
+
+@dataclass(frozen=True)
+class Live:
+    kind: str
+    name: str
+    uid: str
+    # Moves with every write; `generation` moves only with the spec.
+    version: str
+    created_at: float
+    generation: int = 0
+    deleting: bool = False
+    # What a deletion waits for.
+    finalizers: tuple[str, ...] = ()
+    # The uid of the object that made and manages this one.
+    controller: str = ""
+    marks: Mapping[str, str] = field(default_factory=dict)
+    cluster_status: ClusterStatus | None = None
+    job_status: JobStatus | None = None
+    # The provider's own form of the object. The core only compares it.
+    body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def _reading(self) -> tuple[Stamp | None, str]:
+        if STAMP not in self.marks or self.controller:
+            return None, ""
+        try:
+            stamp = Stamp.decode(self.marks[STAMP])
+        except UnreadableStamp as error:
+            return None, str(error)
+        return (stamp if (stamp.kind, stamp.name) == (self.kind, self.name) else None), ""
+
+    @property
+    def stamp(self) -> Stamp | None:
+        """The stamp, if it names this very object."""
+        return self._reading[0]
+
+    @property
+    def unreadable(self) -> str:
+        """Why the stamp cannot be read, if that is so."""
+        return self._reading[1]
+
+    @property
+    def cluster(self) -> ClusterStatus:
+        assert self.cluster_status, f"{self.kind} {self.name} is no cluster"
+        return self.cluster_status
+
+    @cached_property
+    def job(self) -> JobStatus:
+        """The job's status, in which a stop by rayinfra counts at once, and gives the reason."""
+        status = self.job_status
+        assert status, f"{self.kind} {self.name} is no job"
+        if STOPPED not in self.marks or status.state is JobState.SUCCEEDED:
+            return status
+        stop = json.loads(self.marks[STOPPED])
+        return replace(
+            status,
+            state=JobState(stop["state"]),
+            message=stop["reason"],
+            ended_at=status.ended_at or stop["at"],
+            timed_out=stop["timed_out"],
+        )

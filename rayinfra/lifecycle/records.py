@@ -1,0 +1,111 @@
+"""Run records: one per job, so that its outcome is remembered after the job is gone.
+
+Apply writes the record before it creates the job. That makes the record the one place where two
+applies of a stack find out about each other's submissions.
+"""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass, replace
+
+from rayinfra.lifecycle.errors import Gone, RayInfraError
+from rayinfra.lifecycle.live import DATA, RECORD, STAMP, JobState, Live
+from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json
+from rayinfra.lifecycle.store import Store, retry_conflicts
+
+RECORD_FORMAT = 1
+LOG_TAIL_CHARACTERS = 4000
+_MESSAGE_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is known of a submission. NOT_STARTED until its end is recorded."""
+
+    name: str
+    state: JobState = JobState.NOT_STARTED
+    message: str = ""
+    job_id: str = ""
+    cluster_name: str = ""
+    ended_at: float | None = None
+    timed_out: bool = False
+    log_tail: str = ""
+
+    @classmethod
+    def of_job(cls, job: Live, log_tail: str = "") -> Outcome:
+        status = job.job
+        return cls(
+            job.name,
+            status.state,
+            status.message[:_MESSAGE_CHARACTERS],
+            status.job_id,
+            status.cluster,
+            status.ended_at,
+            status.timed_out,
+            log_tail[-LOG_TAIL_CHARACTERS:],
+        )
+
+    @classmethod
+    def of_record(cls, record: Live) -> Outcome:
+        try:
+            data = json.loads(record.marks[DATA])
+            if data.pop("format") > RECORD_FORMAT:
+                raise ValueError("it comes from a newer rayinfra")
+            return cls(**{**data, "state": JobState(data["state"])})
+        except (ValueError, TypeError, KeyError) as error:
+            raise RayInfraError(
+                f"record {record.name} cannot be read ({error}). Upgrade rayinfra, or delete the "
+                "record, which makes its job run again."
+            ) from error
+
+
+def record_name(stack: str, address: str) -> str:
+    return f"rayinfra-run-{digest([stack, address])}"
+
+
+def stamp_of(live: Live) -> Stamp:
+    assert live.stamp, f"{live.kind} {live.name} has no stamp"
+    return live.stamp
+
+
+def run_of(live: Live) -> Run:
+    run = stamp_of(live).run
+    assert run, f"{live.kind} {live.name} is no run"
+    return run
+
+
+def write_record(store: Store, job_stamp: Stamp, outcome: Outcome, record: Live | None) -> Live:
+    """Replace `record`, as it was read, or create the record if there was none."""
+    name = record_name(job_stamp.stack, job_stamp.address)
+    marks = {
+        STAMP: replace(job_stamp, kind=RECORD, name=name, fields={}).encode(),
+        DATA: to_json({"format": RECORD_FORMAT, **vars(outcome)}),
+    }
+    return store.annotate(record, marks) if record else store.create_record(RECORD, name, marks)
+
+
+def remember(store: Store, job: Live, log_tail: str | None = None, create: bool = False) -> None:
+    """Record a finished job's outcome, unless that is done or a later run has the record.
+
+    A missing record is made only with `create`: it may be missing because of a destroy.
+    """
+    stamp = stamp_of(job)
+    if stamp.ephemeral:
+        return
+
+    def attempt() -> None:
+        record = store.get(RECORD, record_name(stamp.stack, stamp.address))
+        if record is None and not create:
+            return
+        if record is not None:
+            known = Outcome.of_record(record)
+            if known.name != job.name or known.state is job.job.state:
+                return
+        tail = store.log_tail(job) if log_tail is None else log_tail
+        try:
+            write_record(store, stamp, Outcome.of_job(job, tail), record)
+        except Gone:
+            return
+
+    retry_conflicts(attempt)

@@ -1,0 +1,73 @@
+"""Ending a job before it ends by itself."""
+
+from __future__ import annotations
+
+from urllib.parse import quote
+
+from rayinfra.lifecycle.clock import format_duration
+from rayinfra.lifecycle.errors import Gone, NoHead
+from rayinfra.lifecycle.live import CLUSTER, JOB, STOPPED, JobState, Live
+from rayinfra.lifecycle.stamps import to_json
+from rayinfra.lifecycle.store import Store, retry_conflicts
+
+UNFINISHED_IN_RAY = ("PENDING", "RUNNING")
+
+
+def missed_deadline(job: Live, now: float) -> str:
+    """The deadline that an unfinished job has missed, in words; empty if there is none."""
+    stamp, status = job.stamp, job.job
+    if not stamp or status.started_at is None:
+        return ""
+    elapsed = now - status.started_at
+    if status.state is JobState.PENDING and stamp.start_timeout and elapsed > stamp.start_timeout:
+        return (
+            f"it did not start within its start_timeout of {format_duration(stamp.start_timeout)}"
+        )
+    active = status.state in (JobState.PENDING, JobState.RUNNING)
+    if active and stamp.timeout and elapsed > stamp.timeout:
+        return f"it ran past its timeout of {format_duration(stamp.timeout)}"
+    return ""
+
+
+def abort(store: Store, job: Live, reason: str, timed_out: bool = False) -> Live:
+    """Make the job count as ended: failed if it timed out, else stopped. `settle` ends it."""
+    state = JobState.FAILED if timed_out else JobState.STOPPED
+    stop = to_json({"state": state, "reason": reason, "at": store.now(), "timed_out": timed_out})
+
+    def attempt() -> Live:
+        current = store.get(JOB, job.name)
+        if current is None or current.uid != job.uid:
+            raise Gone(f"job {job.name} no longer exists")
+        if current.job.state.finished or (timed_out and not missed_deadline(current, store.now())):
+            return current
+        return store.abort(current, {STOPPED: stop})
+
+    return retry_conflicts(attempt)
+
+
+def settle(store: Store, job: Live) -> bool:
+    """Stop what a finished job may still be running. True once it is known to have ended."""
+    status = job.job
+    if status.ended_in_ray:
+        return True
+    in_ray = _ask(store, job)
+    if in_ray is None:
+        # Asked again, because the submitter may have got through just before it was withdrawn.
+        return store.withdraw(job) and _ask(store, job) not in UNFINISHED_IN_RAY
+    return in_ray not in UNFINISHED_IN_RAY
+
+
+def _ask(store: Store, job: Live) -> str | None:
+    """The job's status in Ray, which is told to stop it if it runs. None if Ray lacks the job."""
+    status = job.job
+    cluster = store.get(CLUSTER, status.cluster) if status.cluster and status.job_id else None
+    if cluster is None:
+        return None
+    path = f"/api/jobs/{quote(status.job_id, safe='')}"
+    try:
+        info = store.ask_ray(cluster, path)
+        if info and info["status"] in UNFINISHED_IN_RAY:
+            store.ask_ray(cluster, f"{path}/stop", "POST")
+    except NoHead:
+        return None
+    return str(info["status"]) if info else None

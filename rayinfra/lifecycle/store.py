@@ -1,0 +1,72 @@
+"""The versioned object store that every provider is."""
+
+from __future__ import annotations
+
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol, TypeVar
+
+from rayinfra.lifecycle.errors import Conflict
+from rayinfra.lifecycle.live import Live
+
+T = TypeVar("T")
+
+_CONFLICT_PATIENCE = 60
+
+
+class Store(Protocol):
+    """Each write that takes a `Live` raises `Conflict` if the object has changed since that was
+    read, and `Gone` if it no longer exists. All methods may be called from several threads."""
+
+    def now(self) -> float:
+        """The time on the store's clock."""
+
+    def list(self, kind: str, stack: str | None = None) -> Sequence[Live]:
+        """Every object of a kind, whoever owns it; or only those stamped by `stack`."""
+
+    def get(self, kind: str, name: str) -> Live | None: ...
+
+    def create_record(self, kind: str, name: str, marks: Mapping[str, str]) -> Live:
+        """Create a RECORD or a LOCK, which is nothing but marks. `Conflict` if it exists."""
+
+    def annotate(self, live: Live, marks: Mapping[str, str | None]) -> Live:
+        """Set marks, and remove those given as None."""
+
+    def delete(self, live: Live) -> None:
+        """Start deleting. The object stays, as `deleting`, until all that it started is gone."""
+
+    def stop_workers(self, cluster: Live, groups: Sequence[str]) -> None:
+        """Set the replicas and both bounds of these groups to zero, and end their workers."""
+
+    def abort(self, job: Live, marks: Mapping[str, str]) -> Live:
+        """Set marks on an unfinished job and, in the same write, make it count as failed."""
+
+    def withdraw(self, job: Live) -> bool:
+        """See to it that an aborted job is not handed to Ray later. True once that is certain."""
+
+    def ask_ray(self, cluster: Live, path: str, method: str = "GET") -> Any:
+        """The JSON answer of the cluster's dashboard; None for a 404.
+
+        Raises `NoHead`, `Unanswered` or `Forbidden`, within seconds.
+        """
+
+    def log_tail(self, job: Live) -> str:
+        """The last lines of a job's log; empty if it has none."""
+
+    def announce(self, live: Live, reason: str, message: str) -> None:
+        """Tell whoever watches the object why it was changed or deleted. Never raises."""
+
+
+def retry_conflicts(attempt: Callable[[], T]) -> T:
+    """Run a read-decide-write until no other writer comes between its read and its write."""
+    deadline = time.monotonic() + _CONFLICT_PATIENCE
+    pause = 0.01
+    while True:
+        try:
+            return attempt()
+        except Conflict:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(random.uniform(0, pause))
+            pause = min(pause * 2, 0.5)

@@ -1,0 +1,182 @@
+"""One pass of clean-up. `rayinfra reap`, the local supervisor and the reaper's pod all call it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from rayinfra.lifecycle import expiry, stopping
+from rayinfra.lifecycle.activity import activity, known_activity
+from rayinfra.lifecycle.clock import format_duration, format_time
+from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, IDLE_SINCE, JOB, SETTLED, USED_AT, Live
+from rayinfra.lifecycle.records import remember
+from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS
+from rayinfra.lifecycle.store import Store
+
+# Apply marks a bundle as used just before it creates the job that refers to it.
+BUNDLE_GRACE_SECONDS = 600
+_THREADS = 8
+
+DELETE, STOP, STOP_WORKERS, KEEP, SKIP, ERROR = (
+    "delete", "stop", "delete workers of", "keep", "skip", "error at",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Decision:
+    """What a sweep did with one object, or would do in a dry run, and why."""
+
+    action: str
+    kind: str
+    name: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.kind} {self.name}: {self.reason}"
+
+    @property
+    def failed(self) -> bool:
+        return self.action == ERROR
+
+
+def sweep(store: Store, now: float, dry_run: bool = False) -> list[Decision]:
+    """Carry out all that is due at `now`. A failure at one object does not affect another."""
+    # Jobs are read last. Whoever submits one first writes to its cluster and its bundle, so
+    # either the job is in this list, or the version that was read here can no longer be deleted.
+    clusters, bundles, jobs = store.list(CLUSTER), store.list(BUNDLE), store.list(JOB)
+    one_pass = _Pass(store, now, dry_run, {cluster.name: cluster for cluster in clusters}, jobs)
+    with ThreadPoolExecutor(_THREADS) as pool:
+        decided = pool.map(one_pass.decide, [*jobs, *bundles, *clusters])
+        return [decision for decisions in decided for decision in decisions]
+
+
+class Journal:
+    """Reports the decisions of repeated sweeps, leaving out those that only repeat themselves."""
+
+    def __init__(self, report: Callable[[Decision], None]) -> None:
+        self._report = report
+        self._previous: set[Decision] = set()
+
+    def add(self, decisions: Sequence[Decision]) -> None:
+        for decision in decisions:
+            if decision not in self._previous:
+                self._report(decision)
+        self._previous = set(decisions)
+
+
+def bundles_in_use(jobs: Sequence[Live]) -> set[str]:
+    return {job.stamp.run.bundle for job in jobs if job.stamp and job.stamp.run}
+
+
+class _Pass:
+    def __init__(
+        self,
+        store: Store,
+        now: float,
+        dry_run: bool,
+        clusters: Mapping[str, Live],
+        jobs: Sequence[Live],
+    ) -> None:
+        self.store, self.now, self.dry_run, self.clusters = store, now, dry_run, clusters
+        self.jobs = jobs
+        self.used_bundles = bundles_in_use(jobs)
+
+    def decide(self, live: Live) -> list[Decision]:
+        if live.unreadable:
+            return [Decision(SKIP, live.kind, live.name, live.unreadable)]
+        if live.stamp is None or live.deleting:
+            return []
+        rule = {JOB: self._job, CLUSTER: self._cluster, BUNDLE: self._bundle}[live.kind]
+        decisions: list[Decision] = []
+        try:
+            decisions.extend(rule(live))
+        except Gone:
+            pass
+        except Conflict:
+            decisions.append(Decision(KEEP, live.kind, live.name, "it changed since it was read"))
+        except Exception as error:  # whatever is wrong with this object, the others go on
+            decisions.append(Decision(ERROR, live.kind, live.name, str(error) or repr(error)))
+        return decisions
+
+    def _delete(self, live: Live, reason: str) -> Decision:
+        if not self.dry_run:
+            self.store.delete(live)
+            self.store.announce(live, "Reaped", f"Deleted because {reason}")
+        return Decision(DELETE, live.kind, live.name, reason)
+
+    def _job(self, job: Live) -> Iterator[Decision]:
+        missed = stopping.missed_deadline(job, self.now)
+        if missed:
+            if not self.dry_run:
+                job = stopping.abort(self.store, job, missed, timed_out=True)
+            yield Decision(STOP, JOB, job.name, missed)
+        if not job.job.state.finished:
+            return
+        overdue = {
+            stage.target: f"job {job.name} {job.job.state}"
+            + (f" more than {format_duration(stage.after)} ago" if stage.after else "")
+            for at, stage in expiry.stages(job)
+            if at <= self.now
+        }
+        # The stages come first, so that a silent head cannot keep its own cluster alive.
+        yield from self._own_cluster(job, overdue)
+        if SETTLED not in job.marks and not self.dry_run:
+            # Deleting a job takes its own cluster along, which ends whatever runs there.
+            moot = JOB_ITSELF in overdue and job.job.own_shape is not None
+            if not moot and not stopping.settle(self.store, job):
+                yield Decision(STOP, JOB, job.name, f"it {job.job.state}, but had not ended in Ray")
+                return
+            remember(self.store, job)
+            job = self.store.annotate(job, {SETTLED: "true"})
+        if JOB_ITSELF in overdue:
+            if not self.dry_run:
+                remember(self.store, job, create=True)
+            yield self._delete(job, overdue[JOB_ITSELF])
+
+    def _own_cluster(self, job: Live, overdue: Mapping[str, str]) -> Iterator[Decision]:
+        cluster = self.clusters.get(job.job.cluster)
+        if cluster is None or cluster.controller != job.uid or cluster.deleting:
+            return
+        if job.job_status and not job.job_status.state.finished:
+            return  # until the operator has seen the stop, it would make the cluster again
+        if OWN_CLUSTER in overdue:
+            yield self._delete(cluster, overdue[OWN_CLUSTER])
+            return
+        groups = [name for name, group in cluster.cluster.shape.workers.items() if group.maximum]
+        if WORKERS in overdue and groups:
+            if not self.dry_run:
+                self.store.stop_workers(cluster, groups)
+                self.store.announce(
+                    cluster, "Reaped", f"Workers deleted because {overdue[WORKERS]}"
+                )
+            yield Decision(STOP_WORKERS, CLUSTER, cluster.name, overdue[WORKERS])
+
+    def _cluster(self, cluster: Live) -> Iterator[Decision]:
+        assert cluster.stamp
+        if cluster.stamp.ttl is None and expiry.idle_ttl(cluster) is None:
+            return
+        seen = known_activity(cluster, self.jobs, self.now)
+        rule = expiry.due(cluster, seen, self.now)
+        waiting = cluster.marks.get(IDLE_SINCE) == expiry.NOT_YET
+        # Ray can only postpone the end, so it is asked no sooner than that could matter.
+        if rule and (waiting or rule.at <= self.now) and not (rule.even_if_busy and not waiting):
+            seen = activity(self.store, cluster, self.jobs)
+            if seen.untimed != waiting and not seen.forbidden and not self.dry_run:
+                mark = expiry.NOT_YET if seen.untimed else str(self.now)
+                cluster = self.store.annotate(cluster, {IDLE_SINCE: mark})
+            rule = expiry.due(cluster, seen, self.now)
+        if rule and rule.at <= self.now:
+            yield self._delete(cluster, rule.reason)
+        elif seen.forbidden:
+            yield Decision(ERROR, CLUSTER, cluster.name, f"cannot ask Ray: {seen.forbidden}")
+        elif seen.work:
+            yield Decision(KEEP, CLUSTER, cluster.name, "; ".join(seen.work))
+        elif rule:
+            yield Decision(KEEP, CLUSTER, cluster.name, f"not due before {format_time(rule.at)}")
+
+    def _bundle(self, bundle: Live) -> Iterator[Decision]:
+        used_at = float(bundle.marks.get(USED_AT, bundle.created_at))
+        if bundle.name not in self.used_bundles and used_at + BUNDLE_GRACE_SECONDS <= self.now:
+            yield self._delete(bundle, "no job uses it")

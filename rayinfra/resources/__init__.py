@@ -1,0 +1,1 @@
+"""What users declare: frozen values that are checked when they are built."""

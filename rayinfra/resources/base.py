@@ -1,0 +1,58 @@
+"""What every resource has."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import field, frozen
+
+from rayinfra.resources import checks
+from rayinfra.resources.checks import check
+
+
+def address_of(resource: Resource | str) -> str:
+    return resource if isinstance(resource, str) else resource.address
+
+
+def _addresses(resources: Sequence[Resource | str]) -> tuple[str, ...]:
+    return tuple(map(address_of, resources))
+
+
+@frozen(kw_only=True)
+class Resource:
+    """Something that a stack holds. `depends_on` takes resources or their addresses."""
+
+    # Compared and shown by address, so that a long chain needs no recursion.
+    depends_on: Sequence[Resource | str] = field(
+        default=(), eq=_addresses, repr=lambda resources: repr(_addresses(resources))
+    )
+    labels: Mapping[str, str] = field(factory=dict, hash=False)
+    annotations: Mapping[str, str] = field(factory=dict, hash=False)
+    prevent_destroy: bool = False
+    ignore_changes: Sequence[str] = ()
+
+    @property
+    def address(self) -> str:
+        raise NotImplementedError
+
+
+def _dependency(value: Any) -> Resource | str:
+    if not isinstance(value, Resource | str):
+        raise ValueError(
+            f'expected resources, or addresses like "job.train", but got a {type(value).__name__}.'
+        )
+    return value
+
+
+_COMMON_CHECKS: dict[str, checks.Check] = {
+    "depends_on": checks.sequence(_dependency),
+    "labels": checks.label_map,
+    "annotations": checks.annotation_map,
+    "prevent_destroy": checks.flag,
+    "ignore_changes": checks.sequence(checks.word),
+}
+
+
+def check_resource(resource: Resource, **own_checks: checks.Check) -> None:
+    check(resource, repr(resource.address)[1:-1], **own_checks, **_COMMON_CHECKS)

@@ -1,0 +1,167 @@
+"""Checks of declared arguments. Each returns the value to keep, or raises ValueError.
+
+Messages quote no value that could be a secret.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.units import amount, seconds
+
+Check = Callable[[Any], Any]
+
+_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
+RESERVED_PREFIX = "rayinfra.io/"
+
+
+def check(value: object, who: str, **checks: Check) -> None:
+    """Run each named argument through its check, and keep the result: a copy, if mutable."""
+    for argument, rule in checks.items():
+        try:
+            object.__setattr__(value, argument, rule(getattr(value, argument)))
+        except ValueError as error:
+            raise DeclarationError(f"{who}: {argument}: {error}") from None
+
+
+def _a(value: object) -> str:
+    return "None" if value is None else f"a value of type {type(value).__name__}"
+
+
+def optional(rule: Check) -> Check:
+    return lambda value: None if value is None else rule(value)
+
+
+def instance(*types: type) -> Check:
+    def rule(value: Any) -> Any:
+        if not isinstance(value, types):
+            names = " or ".join(kind.__name__ for kind in types)
+            raise ValueError(f"expected {names}, but got {_a(value)}.")
+        return value
+
+    return rule
+
+
+flag = instance(bool)
+
+
+def text(value: Any) -> str:
+    if not isinstance(value, str):
+        raise ValueError(f"expected text, but got {_a(value)}.")
+    if "\0" in value:
+        raise ValueError("text cannot hold a NUL character.")
+    return value
+
+
+def matching(pattern: re.Pattern[str], expected: str) -> Check:
+    def rule(value: Any) -> str:
+        if not pattern.fullmatch(text(value)):
+            raise ValueError(f"{value!r} is not valid. Use {expected}.")
+        return str(value)
+
+    return rule
+
+
+def name(limit: int) -> Check:
+    return matching(
+        re.compile(rf"(?=.{{1,{limit}}}\Z){_NAME.pattern}"),
+        f"at most {limit} lower-case letters, digits and '-', starting with a letter and not "
+        "ending with '-'",
+    )
+
+
+word = matching(re.compile(r"\S+"), "text with no spaces")
+subdomain = matching(_SUBDOMAIN, "at most 253 lower-case letters, digits, '-' and '.'")
+label_value = matching(
+    _LABEL_VALUE, "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+)
+
+
+def qualified_name(value: Any) -> str:
+    prefix, slash, rest = text(value).rpartition("/")
+    if not (rest and _LABEL_VALUE.fullmatch(rest) and (not slash or _SUBDOMAIN.fullmatch(prefix))):
+        raise ValueError(
+            f'{value!r} is not a valid key. Write it like "team" or "example.com/team".'
+        )
+    return str(value)
+
+
+def metadata_key(value: Any) -> str:
+    if qualified_name(value).startswith(RESERVED_PREFIX):
+        raise ValueError(f"keys under {RESERVED_PREFIX} are rayinfra's own. Use another prefix.")
+    return str(value)
+
+
+def count(least: int = 0) -> Check:
+    def rule(value: Any) -> int:
+        if type(value) is not int or not least <= value < 2**31:
+            raise ValueError(f"expected a whole number of at least {least}, but got {value!r}.")
+        return value
+
+    return rule
+
+
+def quantity(value: Any) -> Any:
+    amount(instance(str, int, float)(value))
+    return value
+
+
+def duration(value: Any) -> Any:
+    if seconds(value) is None:
+        raise ValueError("expected a duration, but got None.")
+    return value
+
+
+def positive_duration(value: Any) -> Any:
+    if not seconds(value):
+        raise ValueError("it must be longer than zero. Use None for no limit.")
+    return value
+
+
+def mapping(keys: Check, values: Check) -> Check:
+    def rule(value: Any) -> dict[Any, Any]:
+        if type(value) is not dict and not isinstance(value, Mapping):
+            raise ValueError(f"expected a dict, but got {_a(value)}.")
+        checked = {}
+        for key, item in value.items():
+            keys(key)
+            try:
+                checked[key] = values(item)
+            except ValueError as error:
+                raise ValueError(f"{key}: {error}") from None
+        return checked
+
+    return rule
+
+
+def sequence(items: Check) -> Check:
+    def rule(value: Any) -> tuple[Any, ...]:
+        if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+            raise ValueError(f"expected a list, but got {_a(value)}. Put it in [brackets].")
+        return tuple(items(item) for item in value)
+
+    return rule
+
+
+def data(value: Any) -> Any:
+    """Plain JSON data, copied."""
+    if value is None or isinstance(value, str | bool | int):
+        return value
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    if isinstance(value, Mapping):
+        return document(value)
+    if isinstance(value, list | tuple):
+        return [data(item) for item in value]
+    raise ValueError(f"expected text, a number, a list or a dict, but got {_a(value)}.")
+
+
+document = mapping(text, data)
+label_map = mapping(metadata_key, label_value)
+annotation_map = mapping(metadata_key, text)

@@ -1,0 +1,156 @@
+"""Jobs."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from attrs import field, frozen
+
+from rayinfra.lifecycle.stamps import JOB_ITSELF, Stage
+from rayinfra.resources import checks
+from rayinfra.resources.base import Resource, check_resource
+from rayinfra.resources.checks import optional
+from rayinfra.resources.clusters import (
+    AnyCluster,
+    Cluster,
+    ClusterSpec,
+    ExistingCluster,
+    SharedCluster,
+)
+from rayinfra.resources.deletion import Deletion, resolve
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.roles import SecretRef, Submitter, env_map
+from rayinfra.resources.units import Duration
+
+_URI = re.compile(r"[a-z][a-z0-9+.-]*://")
+# Ray expands $NAME in env values, and then drops each ${NAME} that is unset. After a dollar
+# sign, this one hides it from both steps.
+DOLLAR_GUARD = "${RAYINFRA_NEVER_SET}"
+_DEFAULT_SUBMITTER, _DEFAULT_DELETION = Submitter(), Deletion()
+
+
+def _path(value: Any) -> str:
+    return checks.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+_JOB_CHECKS: dict[str, checks.Check] = {
+    "name": checks.name(63),
+    "entrypoint": checks.text,
+    "cluster": checks.instance(ClusterSpec, Cluster, SharedCluster, ExistingCluster),
+    "working_dir": optional(_path),
+    "excludes": checks.sequence(checks.text),
+    "runtime_env": checks.document,
+    "env": env_map,
+    "submitter": lambda value: checks.instance(Submitter)(value or _DEFAULT_SUBMITTER),
+    "deletion": lambda value: checks.instance(Deletion)(value or _DEFAULT_DELETION),
+    "retries": checks.count(),
+    "timeout": optional(checks.positive_duration),
+    "start_timeout": optional(checks.positive_duration),
+    "triggers": checks.data,
+    "overrides": checks.document,
+}
+
+
+@frozen(kw_only=True)
+class Job(Resource):
+    """One run of an entrypoint. Given a `ClusterSpec`, it gets a cluster of its own."""
+
+    name: str = field(kw_only=False)
+    entrypoint: str = field(kw_only=False)
+    cluster: ClusterSpec | AnyCluster = field(kw_only=False)
+    working_dir: str | os.PathLike[str] | None = None
+    excludes: Sequence[str] = ()
+    runtime_env: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
+    env: Mapping[str, str | SecretRef] = field(factory=dict, hash=False, repr=False)
+    submitter: Submitter = _DEFAULT_SUBMITTER
+    deletion: Deletion = _DEFAULT_DELETION
+    retries: int = 0
+    timeout: Duration | None = None
+    start_timeout: Duration | None = "30m"
+    triggers: Any = field(default=None, hash=False, repr=False)
+    overrides: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
+
+    def __attrs_post_init__(self) -> None:
+        check_resource(self, **_JOB_CHECKS)
+        problem = _problem(self) or _runtime_env_problem(self)
+        if problem:
+            raise DeclarationError(f"{self.address}: {problem}")
+
+    @property
+    def address(self) -> str:
+        return f"job.{self.name}"
+
+
+def stages(job: Job) -> tuple[tuple[Stage, ...], tuple[Stage, ...]]:
+    """The stages on success and on failure, with defaults filled in."""
+    own = isinstance(job.cluster, ClusterSpec)
+    return resolve(job.deletion.on_success, own), resolve(job.deletion.on_failure, own)
+
+
+def local_folder(job: Job) -> str | None:
+    """The folder on this machine that travels with the job."""
+    # For KubeRay's own submitter, the runtime env's path is one inside the pod.
+    inherited = None if job.submitter.native else job.runtime_env.get("working_dir")
+    folder = inherited if job.working_dir is None else job.working_dir
+    return None if folder is None or _URI.match(str(folder)) else str(folder)
+
+
+def ray_runtime_env(job: Job) -> dict[str, Any]:
+    """The runtime env to give Ray, without the local folder and the values of secrets."""
+    runtime_env = dict(job.runtime_env)
+    if local_folder(job) is not None:
+        runtime_env.pop("working_dir", None)
+        runtime_env.pop("excludes", None)
+    elif job.working_dir is not None:
+        runtime_env["working_dir"] = job.working_dir
+    plain = {key: verbatim(value) for key, value in job.env.items() if isinstance(value, str)}
+    if plain:
+        runtime_env["env_vars"] = {**(runtime_env.get("env_vars") or {}), **plain}
+    return runtime_env
+
+
+def verbatim(env_value: str) -> str:
+    """Write a value so that it comes out of Ray's variable expansion unchanged."""
+    return env_value.replace("$", "$" + DOLLAR_GUARD)
+
+
+def _problem(job: Job) -> str:
+    targets = {stage.target for side in stages(job) for stage in side}
+    if not job.entrypoint.strip() and not job.submitter.native:
+        return 'the entrypoint is empty. Give a command, like "python train.py".'
+    if not isinstance(job.cluster, ClusterSpec) and targets - {JOB_ITSELF}:
+        return (
+            f"its deletion stages would delete or scale {job.cluster.address}, which is not the "
+            "job's own. Use only DeleteJob here, or give the job a ClusterSpec."
+        )
+    if job.prevent_destroy and JOB_ITSELF in targets:
+        return "prevent_destroy contradicts its DeleteJob stage. Keep one."
+    if job.excludes and local_folder(job) is None:
+        return "excludes has no effect without a local working_dir. Add one, or remove excludes."
+    return ""
+
+
+def _runtime_env_problem(job: Job) -> str:
+    runtime_env = job.runtime_env
+    env_vars = runtime_env.get("env_vars") or {}
+    if job.working_dir is not None and "working_dir" in runtime_env:
+        return "working_dir is given twice, once in runtime_env. Keep one."
+    if not isinstance(env_vars, dict) or not all(isinstance(v, str) for v in env_vars.values()):
+        return 'runtime_env: env_vars must map names to text. Put numbers in "quotes".'
+    if twice := sorted(set(env_vars) & set(job.env)):
+        return f"{twice[0]} is set both in env and in runtime_env. Keep one."
+    if job.submitter.native:
+        return ""
+    if not all(_URI.match(str(module)) for module in runtime_env.get("py_modules") or ()):
+        return "runtime_env: py_modules takes only URIs. Put local modules in working_dir."
+    for key in ("pip", "uv", "conda"):
+        value = runtime_env.get(key)
+        if isinstance(value, str) and value.endswith((".txt", ".yml", ".yaml")):
+            return (
+                f"runtime_env: {key} names a file, which the cluster cannot read. Give its "
+                "contents instead, like Path('requirements.txt').read_text().splitlines()."
+            )
+    return ""
