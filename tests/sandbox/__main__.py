@@ -67,13 +67,13 @@ def _parser():
     down = actions.add_parser("down", help="end a running sandbox")
     for action in (up, exec_, down):
         action.add_argument("sandbox", metavar="DIR", type=lambda to: Sandbox(Path(to).resolve()))
+    best = namespaces.best_mode()
     for action in (install, run, up):
         action.set_defaults(mode=Mode.FULL)
         modes = action.add_mutually_exclusive_group()
         _add_mode(modes, "--no-kubernetes", Mode.NO_KUBERNETES, "only the isolated namespaces")
         _add_mode(modes, "--control-plane-only", Mode.CONTROL_PLANE_ONLY, "no kubelet or operator")
         if action is not up:
-            best = namespaces.best_mode()
             _add_mode(modes, "--best-available", best, "as much as this machine allows, if any")
     return parser
 

@@ -2,6 +2,7 @@
 
 import secrets
 
+from tests.sandbox import grace_period
 from tests.sandbox.daemons import Daemon
 from tests.sandbox.layout import Sandbox
 from tests.sandbox.network import NODE_ADDRESS, SERVICE_SUBNET
@@ -28,7 +29,8 @@ def start(sandbox):
         f"--advertise-client-urls={ETCD_URL}",
     )
     _start_api_server(sandbox, signing_key)
-    # First, because the garbage collector looks for new kinds only every 30 s.
+    grace_period.shorten_default()
+    # Before the controllers, as the garbage collector looks for new kinds only every 30 s.
     run("kubectl", "apply", "--server-side", "--filename", CRD_FOLDER)
     run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
     _start_controller_manager(sandbox, signing_key)
@@ -62,6 +64,8 @@ def _start_api_server(sandbox, signing_key):
         "--kubelet-preferred-address-types=InternalIP",
         "--enable-priority-and-fairness=false",
         "--disable-admission-plugins=TaintNodesByCondition",  # Pods can start seconds sooner.
+        "--feature-gates=MutatingAdmissionPolicy=true",
+        f"--runtime-config={grace_period.API_VERSION}=true",
         f"--audit-policy-file={sandbox.write('audit-policy.json', AUDIT_POLICY)}",
         f"--audit-log-path={sandbox.audit_log}",
     )
