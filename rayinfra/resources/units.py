@@ -6,19 +6,14 @@ import math
 import re
 from datetime import timedelta
 from decimal import Decimal
-from functools import lru_cache
 from typing import overload
 
 from rayinfra.lifecycle.clock import UNIT_SECONDS
+from rayinfra.lifecycle.quantities import parse_quantity
 
 Quantity = str | int | float
 Duration = str | int | float | timedelta
 
-_QUANTITY = re.compile(r"\+?(\d+\.?\d*|\.\d+)(?:([KMGTPE]i|[numkMGTPE])|[eE]([+-]?\d{1,2}))?")
-_SUFFIXES = {
-    **{suffix: Decimal(1000) ** power for power, suffix in enumerate("num kMGTPE", -3)},
-    **{f"{letter}i": Decimal(1024) ** power for power, letter in enumerate("KMGTPE", 1)},
-}
 _DURATION = re.compile("".join(rf"(?:(\d+(?:\.\d+)?){unit})?" for unit in UNIT_SECONDS))
 # KubeRay keeps delays in 32 bits.
 _MOST_SECONDS = 2**31 - 1
@@ -26,16 +21,7 @@ _MOST_SECONDS = 2**31 - 1
 
 def amount(quantity: Quantity) -> Decimal:
     """The number that a Kubernetes quantity stands for."""
-    return _parse_quantity(str(quantity))
-
-
-@lru_cache(maxsize=4096)
-def _parse_quantity(text: str) -> Decimal:
-    match = _QUANTITY.fullmatch(text)
-    if not match:
-        raise ValueError(f'{text!r} is not a quantity. Write it like 2, "500m" or "8Gi".')
-    number, suffix, exponent = match.groups()
-    return Decimal(number).scaleb(int(exponent or 0)) * _SUFFIXES[suffix or " "]
+    return parse_quantity(str(quantity))
 
 
 @overload

@@ -1,0 +1,160 @@
+"""The KubeRay provider, open."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from functools import cached_property
+
+from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, Live
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.provider import Body, Connection, Obstacle, Rendered, Target
+from rayinfra_kuberay import logs, obstacles
+from rayinfra_kuberay.client import Client
+from rayinfra_kuberay.dialect import KubeRayDialect
+from rayinfra_kuberay.features import Features
+from rayinfra_kuberay.permissions import Permission, require
+from rayinfra_kuberay.reaper.installer import Installer
+from rayinfra_kuberay.rendering import bundles
+from rayinfra_kuberay.rendering.deletion import Rules
+from rayinfra_kuberay.store.api import Api, Object
+from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
+from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
+from rayinfra_kuberay.watching import Mirror, follow
+
+
+class KubeRayBackend(KubernetesStore):
+    def __init__(
+        self, client: Client, namespace: str | None, reaper: bool, reaper_image: str | None
+    ) -> None:
+        super().__init__(Api(client.request, client.server), namespace or client.namespace)
+        self._client, self._closed = client, threading.Event()
+        self.reaper = Installer(self, reaper_image) if reaper else None
+        self.target = Target(
+            f"namespace {self.namespace} of context {client.context} ({client.server})",
+            identity=f"{client.server}/{self.namespace}",
+            home=self.namespace,
+        )
+        self._pods = Mirror(client, self.api, f"{self.core}/pods", obstacles.pod_key, self._closed)
+        self._warnings = Mirror(
+            client,
+            self.api,
+            f"{self.core}/events",
+            obstacles.warning_key,
+            self._closed,
+            fieldSelector="type=Warning",
+        )
+
+    @cached_property
+    def dialect(self) -> KubeRayDialect:
+        # Unlike the CRDs, this can be read with only a namespaced Role.
+        try:
+            features = Features.of_openapi(self.api.call("GET", "/openapi/v3/apis/ray.io/v1"))
+        except Gone:
+            self.list(CLUSTER)  # says so if KubeRay is not installed
+            raise ProviderError(
+                "the server has not published KubeRay's schema yet. Try again in a moment."
+            ) from None
+        if self.reaper:
+            return KubeRayDialect(features, self.namespace, Rules.NONE, "the reaper")
+        return KubeRayDialect(features, self.namespace, Rules.ALL_BUT_THE_JOB, "`rayinfra reap`")
+
+    def authorize(self, needs: Collection[tuple[str, str]]) -> None:
+        permissions = []
+        for verb, kind in needs:
+            resource = self.resource(kind)
+            group = resource.api_version.rpartition("/")[0]
+            # Marks are patched, and bodies are put.
+            verbs = ["patch"] if verb == "update" and kind in RECORD_KINDS else [verb]
+            verbs += ["get"] + ["watch"] * (kind in (CLUSTER, JOB))
+            permissions += [
+                Permission(v, group, resource.plural, resource.namespace) for v in verbs
+            ]
+            if (verb, kind) == ("create", BUNDLE):
+                permissions.append(Permission("create", "", "secrets", self.namespace))
+        require(self.api, permissions, "this apply")
+
+    def create(self, rendered: Rendered, marks: Mapping[str, str]) -> Live:
+        return self.post(rendered.kind, rendered.body, marks)
+
+    def update(self, live: Live, body: Body, marks: Mapping[str, str]) -> Live:
+        edited = with_marks(live.kind, body, marks)
+        edited["metadata"]["resourceVersion"] = live.version
+        return self.live(live.kind, self.api.call("PUT", self.path(live.kind, live.name), edited))
+
+    def create_bundle(self, name: str, marks: Mapping[str, str], data: bytes) -> Live:
+        """The Secrets belong to an index, so the reaper can remove them without reading any."""
+
+        def write_index() -> Live:
+            index = self.get(BUNDLE, name)
+            return self.annotate(index, marks) if index else self.create_record(BUNDLE, name, marks)
+
+        index = retry_conflicts(write_index)
+        owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": index.uid}
+        parts = [
+            {**part, "metadata": {**part["metadata"], "ownerReferences": [owner]}}
+            for part in bundles.parts(name, data)
+        ]
+        with ThreadPoolExecutor(4) as pool:
+            for _ in pool.map(self._put_part, parts):
+                pass
+        return index
+
+    def _put_part(self, part: Object) -> None:
+        secrets = f"{self.core}/secrets"
+        path = f"{secrets}/{part['metadata']['name']}"
+
+        def attempt() -> None:
+            try:
+                self.api.call("POST", secrets, part)
+            except Conflict:
+                live = self.api.find(path)
+                keys = ("ownerReferences", "annotations")
+                if all(dig(live, "metadata", key) == part["metadata"][key] for key in keys):
+                    return
+                # It is left from an index that is gone, so the garbage collector would take it.
+                if live:
+                    with contextlib.suppress(Gone):
+                        uid = live["metadata"]["uid"]
+                        self.api.call("DELETE", path, {"preconditions": {"uid": uid}})
+                raise
+
+        retry_conflicts(attempt)
+
+    def count_workers(self, cluster: Live, groups: Collection[str]) -> int:
+        return len(self.workers(cluster, groups))
+
+    def watch(
+        self,
+        kind: str,
+        on_change: Callable[[Sequence[Live], Sequence[Live]], None],
+        stop: threading.Event,
+    ) -> None:
+        def translate(changed: Sequence[Object], deleted: Sequence[Object]) -> None:
+            on_change([self.live(kind, b) for b in changed], [self.live(kind, b) for b in deleted])
+
+        follow(self._client, self.api, self.resource(kind).path, translate, stop)
+
+    def obstacles(self, live: Live) -> Sequence[Obstacle]:
+        return obstacles.find(live, self._pods, self._warnings, self.now())
+
+    def logs(self, job: Live, follow_until: threading.Event | None = None) -> Iterator[str]:
+        if follow_until is not None:
+            return logs.follow(self._client, self, self._pods, job, follow_until)
+        text = self.read_log(job)
+        return iter(text.removesuffix("\n").split("\n") if text else ())
+
+    def tunnel(self, cluster: Live, port: int = 0) -> AbstractContextManager[Connection]:
+        from rayinfra_kuberay.tunnel import tunnel
+
+        permission = Permission("get", "", "pods/portforward", self.namespace)
+        require(self.api, [permission], f"a tunnel to cluster {cluster.name}")
+        return tunnel(self._client, self, cluster, port)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._client.close()

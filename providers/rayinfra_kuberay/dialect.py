@@ -1,0 +1,83 @@
+"""The pure half of the KubeRay provider."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from attrs import frozen
+
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, Live
+from rayinfra.provider import Body, Field, Path, Rendered, Submission
+from rayinfra.resources.clusters import Cluster, SharedCluster
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import Job
+from rayinfra.resources.manifests import Manifest, manifest_body, manifest_kind
+from rayinfra_kuberay import fields, kueue, validation
+from rayinfra_kuberay.features import Features
+from rayinfra_kuberay.rendering import bundles
+from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
+from rayinfra_kuberay.rendering.deletion import Rules
+from rayinfra_kuberay.rendering.jobs import render_job
+from rayinfra_kuberay.store.kubernetes_store import record_body
+from rayinfra_kuberay.store.objects import shape_of, with_marks
+
+
+@frozen
+class KubeRayDialect:
+    features: Features
+    namespace: str | None
+    rules: Rules
+    sweeper: str
+
+    code_limit: int = bundles.CODE_LIMIT
+    platform: str = "KubeRay"
+    resolves_secrets_itself: bool = True
+
+    def render_cluster(
+        self, cluster: Cluster | SharedCluster, name: str, live: Live | None
+    ) -> Rendered:
+        spec, notes = cluster_spec(cluster.spec, self.features, live.body["spec"] if live else None)
+        if isinstance(cluster, Cluster) and cluster.suspend:
+            spec = {**spec, "suspend": True}
+        body = object_body("RayCluster", name, cluster, spec)
+        return Rendered(CLUSTER, name, body, shape_of(spec), notes)
+
+    def render_job(self, job: Job, submission: Submission) -> Rendered:
+        return render_job(job, submission, self.features, self.rules)
+
+    def render_manifest(self, manifest: Manifest) -> Rendered:
+        body, kind = manifest_body(manifest), manifest_kind(manifest)
+        namespace = body["metadata"].get("namespace")
+        if namespace and namespace != self.namespace:
+            kind = f"{kind}@{namespace}"
+        return Rendered(kind, manifest.name, body)
+
+    def check(self, rendered: Rendered) -> None:
+        if rendered.kind not in (CLUSTER, JOB):
+            return
+        # In this order: the later checks rely on the types that the first one checks.
+        for problems in (
+            self.features.problems(rendered.body),
+            validation.problems(rendered.body, self.features),
+            kueue.problems(rendered.body),
+        ):
+            for problem in problems:
+                raise DeclarationError(problem)
+
+    def comparable(self, kind: str, body: Body) -> Body:
+        return fields.comparable(kind, body)
+
+    def field(self, kind: str, path: Path, live: Body) -> Field:
+        return fields.field(kind, path, live)
+
+    def export(self, rendered: Rendered, marks: Mapping[str, str]) -> Sequence[Body]:
+        return [self._placed(with_marks(rendered.kind, rendered.body, marks))]
+
+    def export_bundle(self, name: str, marks: Mapping[str, str], data: bytes) -> Sequence[Body]:
+        index = with_marks(BUNDLE, record_body(name), marks)
+        return [self._placed(body) for body in (index, *bundles.parts(name, data))]
+
+    def _placed(self, body: Body) -> Body:
+        if not self.namespace:
+            return body
+        return {**body, "metadata": {"namespace": self.namespace, **body["metadata"]}}

@@ -1,0 +1,168 @@
+"""What a KubeRay version has: read from the server's schema, or offline from a table."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from attrs import field, frozen
+
+from rayinfra.resources.errors import DeclarationError
+from rayinfra_kuberay.store.objects import dig
+
+Release = tuple[int, int]
+
+OLDEST, NEWEST = (1, 4), (1, 8)
+# The fields that each release added, below a RayCluster's or a RayJob's spec.
+_ADDED: dict[Release, tuple[str, ...]] = {
+    (1, 5): (
+        "authOptions",
+        "deletionStrategy",
+        "headGroupSpec.labels",
+        "headGroupSpec.resources",
+        "workerGroupSpecs.labels",
+        "workerGroupSpecs.resources",
+    ),
+    (1, 6): (
+        "upgradeStrategy",
+        "authOptions.enableK8sTokenAuth",
+        "authOptions.secretName",
+        "deletionStrategy.deletionRules.condition.jobDeploymentStatus",
+        "preRunningDeadlineSeconds",
+    ),
+    (1, 7): (
+        "networkPolicy",
+        "autoscalerOptions.args",
+        "autoscalerOptions.command",
+        "gcsFaultToleranceOptions.backend",
+        "gcsFaultToleranceOptions.storage",
+        "headGroupSpec.ingressOptions",
+        "historyServerOptions",
+        "tlsOptions",
+        "workerGroupSpecs.priority",
+    ),
+    (1, 8): (
+        "idleSuspend",
+        "gcsFaultToleranceOptions.activePassiveHeadOptions",
+        "idleTerminationOptions",
+        "workerGroupSpecs.labelRefs",
+    ),
+}
+_REMOVED: dict[Release, tuple[str, ...]] = {(1, 5): ("deletionPolicy",)}
+_TYPES = {
+    "object": (dict,),
+    "array": (list,),
+    "string": (str,),
+    "boolean": (bool,),
+    "integer": (int,),
+    "number": (int, float),
+}
+
+
+@frozen
+class Features:
+    release: Release
+    token_auth: bool
+    # The schemas of the installed RayCluster and RayJob, by kind.
+    schemas: Mapping[str, Any] = field(factory=dict, repr=False)
+    # No version was named, so no field is held against one.
+    any_version: bool = False
+
+    @classmethod
+    def of_version(cls, version: str | None) -> Features:
+        if version is None:
+            return cls(NEWEST, token_auth=True, any_version=True)
+        match = re.fullmatch(r"v?(\d+)\.(\d+)(?:\.(\d+))?", version)
+        release = (int(match[1]), int(match[2])) if match else (0, 0)
+        if not match or not OLDEST <= release <= NEWEST:
+            raise DeclarationError(
+                f"KubeRay {version} is not a version that rayinfra knows. "
+                f"Give one from {_dotted(OLDEST)} to {_dotted(NEWEST)}."
+            )
+        return cls(release, token_auth=release > (1, 5) or (release == (1, 5) and match[3] != "0"))
+
+    @classmethod
+    def of_openapi(cls, document: Mapping[str, Any]) -> Features:
+        schemas = {
+            kind: dig(document, "components", "schemas", f"io.ray.v1.{kind}") or {}
+            for kind in ("RayCluster", "RayJob")
+        }
+        cluster, job = (dig(s, "properties", "spec", "properties") or {} for s in schemas.values())
+        has = [r for r, added in _ADDED.items() if {*added} & {*cluster, *job}]
+        return cls(max(has, default=OLDEST), "authOptions" in cluster, schemas)
+
+    def at_least(self, major: int, minor: int) -> bool:
+        return self.release >= (major, minor)
+
+    @property
+    def label(self) -> str:
+        return f"KubeRay {_dotted(self.release)}"
+
+    @property
+    def start_deadline(self) -> bool:
+        return self.at_least(1, 6)
+
+    @property
+    def deletion_rules(self) -> bool:
+        """1.5 has the field too, but behind a gate that is off by default and cannot be seen."""
+        return self.at_least(1, 6)
+
+    def problems(self, body: Mapping[str, Any]) -> Iterator[str]:
+        """The fields of a RayCluster or a RayJob that this version would drop or refuse."""
+        schema = dig(self.schemas.get(body["kind"]), "properties", "spec")
+        if schema:
+            yield from self._against_schema(body["spec"], schema, "spec")
+        elif not self.any_version:
+            yield from self._against_table(body["spec"], "spec")
+            yield from self._against_table(
+                dig(body, "spec", "rayClusterSpec"), "spec.rayClusterSpec"
+            )
+
+    def _dropped(self, path: str) -> str:
+        return (
+            f"{self.label} has no field {path}, and would drop it. Check its spelling, remove it, "
+            "or use a KubeRay that has it."
+        )
+
+    def _against_table(self, spec: Any, where: str) -> Iterator[str]:
+        missing = [
+            *(path for r, paths in _ADDED.items() if r > self.release for path in paths),
+            *(path for r, paths in _REMOVED.items() if r <= self.release for path in paths),
+            *(() if self.token_auth else ("authOptions",)),
+        ]
+        for path in dict.fromkeys(missing):
+            if _has(spec, path.split(".")):
+                yield self._dropped(f"{where}.{path}")
+
+    def _against_schema(self, value: Any, schema: Mapping[str, Any], path: str) -> Iterator[str]:
+        expected = schema.get("type")
+        if expected in _TYPES and type(value) not in _TYPES[expected]:
+            yield f"{path} must be of type {expected}, not {type(value).__name__}."
+        elif "enum" in schema and value not in schema["enum"]:
+            yield f"{path} must be one of {', '.join(map(str, schema['enum']))}."
+        elif isinstance(value, list):
+            for index, item in enumerate(value):
+                yield from self._against_schema(item, schema.get("items", {}), f"{path}[{index}]")
+        elif isinstance(value, dict):
+            known, others = schema.get("properties", {}), schema.get("additionalProperties")
+            for key in schema.get("required", ()):
+                if key not in value and "default" not in known.get(key, ()):
+                    yield f"{path}.{key} is required. Add it."
+            for key, item in value.items():
+                if key in known or isinstance(others, dict):
+                    yield from self._against_schema(item, known.get(key, others), f"{path}.{key}")
+                elif known and not schema.get("x-kubernetes-preserve-unknown-fields"):
+                    yield self._dropped(f"{path}.{key}")
+
+
+def _dotted(release: Release) -> str:
+    return f"{release[0]}.{release[1]}"
+
+
+def _has(tree: Any, keys: list[str]) -> bool:
+    if isinstance(tree, list):
+        return any(_has(item, keys) for item in tree)
+    return not keys or (
+        isinstance(tree, dict) and keys[0] in tree and _has(tree[keys[0]], keys[1:])
+    )

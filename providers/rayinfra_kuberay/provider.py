@@ -1,0 +1,72 @@
+"""The value that users pass to a stack."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+
+from attrs import evolve, frozen
+
+from rayinfra.provider import Backend, Dialect
+from rayinfra.resources import checks
+from rayinfra.resources.checks import check, optional
+from rayinfra.resources.errors import DeclarationError
+
+_namespace = checks.matching(
+    re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"),
+    "at most 63 lower-case letters, digits and '-'",
+)
+
+
+@frozen(kw_only=True)
+class KubeRay:
+    """Runs a stack on Kubernetes. What is omitted comes from the kubeconfig, or from the pod.
+
+    With `reaper=False`, nothing is installed, and expiry is left to KubeRay and `rayinfra reap`.
+    """
+
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | os.PathLike[str] | None = None
+    reaper: bool = True
+    reaper_image: str | None = None
+
+    def __attrs_post_init__(self) -> None:
+        check(
+            self,
+            "KubeRay",
+            namespace=optional(_namespace),
+            context=optional(checks.text),
+            kubeconfig=optional(checks.instance(str, os.PathLike)),
+            reaper=checks.flag,
+            reaper_image=optional(checks.word),
+        )
+        if self.reaper_image and not self.reaper:
+            raise DeclarationError(
+                "KubeRay: reaper_image has no effect with reaper=False. Keep one."
+            )
+
+    @property
+    def name(self) -> str:
+        return "kuberay"
+
+    def with_options(self, **options: Any) -> KubeRay:
+        return evolve(self, **options)
+
+    def offline(self, version: str | None = None) -> Dialect:
+        from rayinfra_kuberay.dialect import KubeRayDialect
+        from rayinfra_kuberay.features import Features
+        from rayinfra_kuberay.rendering.deletion import Rules
+
+        return KubeRayDialect(
+            Features.of_version(version), self.namespace, Rules.ALL, "`rayinfra reap`"
+        )
+
+    def open(self) -> Backend:
+        # Imported here, because loading the Kubernetes client takes half a second.
+        from rayinfra_kuberay.backend import KubeRayBackend
+        from rayinfra_kuberay.client import Client
+
+        client = Client(os.fspath(self.kubeconfig) if self.kubeconfig else None, self.context)
+        return KubeRayBackend(client, self.namespace, self.reaper, self.reaper_image)

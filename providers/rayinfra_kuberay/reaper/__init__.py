@@ -1,0 +1,1 @@
+"""The in-cluster reaper: one small pod per namespace that calls `sweep`."""

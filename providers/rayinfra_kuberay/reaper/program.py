@@ -1,0 +1,79 @@
+"""The reaper's main program. Standard library of Python 3.9 only."""
+
+from __future__ import annotations
+
+import http.client
+import os
+import signal
+import ssl
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from rayinfra.lifecycle.clock import format_time
+from rayinfra.lifecycle.errors import ProviderError
+from rayinfra.lifecycle.sweep import Journal, sweep
+from rayinfra.lifecycle.version import __version__
+from rayinfra_kuberay.store.api import Api, Response
+from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
+
+# Made after the first sweep: the pod's readiness probe looks for it.
+READY_FILE = "/state/ready"
+_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+_PAUSE_SECONDS = 3
+
+
+class InCluster:
+    """The `request` callable, for the pod's own service account."""
+
+    def __init__(self, account: Path) -> None:
+        self.host = os.environ["KUBERNETES_SERVICE_HOST"]
+        self._port = int(os.environ["KUBERNETES_SERVICE_PORT"])
+        self._account = account
+        self._tls = ssl.create_default_context(cafile=str(account / "ca.crt"))
+        # Many clusters' authorities lack extensions that Python 3.13 began to insist on.
+        self._tls.verify_flags &= ~ssl.VERIFY_X509_STRICT
+
+    def __call__(
+        self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
+    ) -> Response:
+        token = (self._account / "token").read_text().strip()  # the kubelet rotates it
+        own = {"Authorization": f"Bearer {token}", "User-Agent": f"rayinfra-reaper/{__version__}"}
+        connection = http.client.HTTPSConnection(
+            self.host, self._port, timeout=timeout, context=self._tls
+        )
+        try:
+            connection.request(method, path, body, {**headers, **own})
+            response = connection.getresponse()
+            received = {name.lower(): value for name, value in response.getheaders()}
+            return Response(response.status, received, response.read())
+        except http.client.HTTPException as error:
+            raise OSError(repr(error)) from error
+        finally:
+            connection.close()
+
+
+def _log(message: object) -> None:
+    print(format_time(time.time()), ascii(str(message))[1:-1], flush=True)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    account = Path(os.environ.get("RAYINFRA_SERVICE_ACCOUNT", _ACCOUNT))
+    request = InCluster(account)
+    namespace = (account / "namespace").read_text().strip()
+    store = KubernetesStore(Api(request, request.host), namespace)
+    journal = Journal(_log)
+    _log(f"rayinfra reaper {__version__} in namespace {namespace}")
+    while True:
+        try:
+            journal.add(sweep(store, store.now()))
+            if "--once" in sys.argv:
+                return
+            Path(READY_FILE).touch()
+        except ProviderError as error:
+            _log(f"cannot sweep: {error}")
+            if "--once" in sys.argv:
+                sys.exit(1)
+        time.sleep(_PAUSE_SECONDS)

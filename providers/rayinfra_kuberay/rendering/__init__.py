@@ -1,0 +1,1 @@
+"""Resources as Kubernetes objects. Pure."""

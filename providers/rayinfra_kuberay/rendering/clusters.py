@@ -1,0 +1,154 @@
+"""A RayCluster's spec."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from rayinfra.resources.base import Resource
+from rayinfra.resources.clusters import ClusterSpec, autoscales, ray_version
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.roles import Node, WorkerGroup, bounds, start_params
+from rayinfra.resources.units import seconds
+from rayinfra_kuberay.features import Features
+from rayinfra_kuberay.rendering.merging import merged, without_empty
+from rayinfra_kuberay.rendering.pods import (
+    AUTH_MODE,
+    HEAD_CONTAINER,
+    WORKER_CONTAINER,
+    literal,
+    pod_template,
+    with_env,
+)
+from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
+
+TOKEN, DISABLED = "token", "disabled"
+AUTOSCALER_V2_ENV = "RAY_enable_autoscaler_v2"
+FIRST_RAY_WITH_TOKENS = (2, 52)
+_RAY_VERSION = re.compile(r"v?(\d+)\.(\d+)")
+
+
+def object_body(kind: str, name: str, resource: Resource, spec: Object) -> Object:
+    metadata = without_empty(
+        name=name, labels=dict(resource.labels), annotations=dict(resource.annotations)
+    )
+    return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def ray_release(spec: Mapping[str, Any]) -> tuple[int, int]:
+    """The major and minor number of a rendered spec's Ray; (0, 0) if unknown."""
+    match = _RAY_VERSION.match(str(spec.get("rayVersion") or ""))
+    return (int(match[1]), int(match[2])) if match else (0, 0)
+
+
+def groups_of(spec: Mapping[str, Any]) -> list[Object]:
+    return [spec.get("headGroupSpec") or {}, *(spec.get("workerGroupSpecs") or ())]
+
+
+def auth_of(spec: Mapping[str, Any]) -> str:
+    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), AUTH_MODE) or {}
+    return TOKEN if TOKEN in (dig(spec, "authOptions", "mode"), by_hand.get("value")) else DISABLED
+
+
+def cluster_spec(
+    declared: ClusterSpec, features: Features, live: Mapping[str, Any] | None = None
+) -> tuple[Object, tuple[str, ...]]:
+    """The spec, and notes on it. `live` is the spec of the cluster that exists."""
+    spec = without_empty(
+        rayVersion=ray_version(declared),
+        headGroupSpec=_node(declared, declared.head, HEAD_CONTAINER, {}),
+        workerGroupSpecs=[_group(declared, group) for group in declared.workers],
+    )
+    if autoscales(declared):
+        spec["enableInTreeAutoscaling"] = True
+        if not env_entry(ray_container(spec["headGroupSpec"]), AUTOSCALER_V2_ENV):
+            # Named, because a group's idle timeout is refused otherwise.
+            spec["autoscalerOptions"] = {"version": "v2"}
+    if declared.overrides:
+        spec = merged(spec, declared.overrides)
+    auth, notes = _choose_auth(declared, spec, features, live)
+    return _with_auth(spec, auth), notes
+
+
+def _node(cluster: ClusterSpec, node: Node, container: str, sizes: Object) -> Object:
+    group = {
+        **sizes,
+        # The operator pastes these into a shell command, which the kubelet expands first.
+        "rayStartParams": {
+            name: literal(shlex.quote(value)) if value else value
+            for name, value in start_params(node).items()
+        },
+        "template": pod_template(
+            node, container, cluster.image, cluster.env, cluster.image_pull_secrets
+        ),
+    }
+    return merged(group, node.overrides) if node.overrides else group
+
+
+def _group(cluster: ClusterSpec, group: WorkerGroup) -> Object:
+    replicas, least, most = bounds(group)
+    sizes = without_empty(
+        groupName=group.name,
+        replicas=replicas,
+        minReplicas=least,
+        maxReplicas=most,
+        numOfHosts=group.num_hosts if group.num_hosts != 1 else None,
+        idleTimeoutSeconds=seconds(group.idle_timeout),
+    )
+    return _node(cluster, group, WORKER_CONTAINER, sizes)
+
+
+def _choose_auth(
+    declared: ClusterSpec, spec: Object, features: Features, live: Mapping[str, Any] | None
+) -> tuple[str | None, tuple[str, ...]]:
+    """The mode to set. None if the user's own env sets it."""
+    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), AUTH_MODE)
+    chosen = dig(spec, "authOptions", "mode") or (by_hand and by_hand.get("value"))
+    if declared.auth and chosen and chosen != declared.auth:
+        raise DeclarationError(
+            f'auth is "{declared.auth}", but env or overrides set another mode. Keep one.'
+        )
+    if chosen:
+        return declared.auth or dig(spec, "authOptions", "mode"), ()
+    if declared.auth or live is not None:
+        return declared.auth or auth_of(live or {}), ()
+    if not features.token_auth:
+        reason = f"{features.label} has no token auth"
+    elif not spec.get("rayVersion"):
+        reason = "its Ray version is unknown (set ray_version)"
+    elif ray_release(spec) < FIRST_RAY_WITH_TOKENS:
+        reason = f"Ray {spec['rayVersion']} has no token auth"
+    else:
+        return TOKEN, ()
+    warning = (
+        f"warning: anyone who can reach this cluster can run code on it, because {reason}. "
+        'Set auth="disabled" to accept that.'
+    )
+    return DISABLED, (warning,)
+
+
+def _with_auth(spec: Object, auth: str | None) -> Object:
+    """Ray's default mode depends on its version, so every container is told."""
+    if auth is None:
+        return spec
+    spec = dict(spec)
+    if auth == TOKEN:
+        spec["authOptions"] = {**(spec.get("authOptions") or {}), "mode": TOKEN}
+    elif spec.get("enableInTreeAutoscaling"):
+        spec["autoscalerOptions"] = with_env(spec.get("autoscalerOptions") or {}, AUTH_MODE, auth)
+    spec["headGroupSpec"], *workers = (_told(group, auth) for group in groups_of(spec))
+    if workers:
+        spec["workerGroupSpecs"] = workers
+    return spec
+
+
+def _told(group: Object, auth: str) -> Object:
+    pod = dig(group, "template", "spec")
+    if not pod or not pod.get("containers"):
+        return group
+    ray, *others = pod["containers"]
+    pod = {**pod, "containers": [with_env(ray, AUTH_MODE, auth), *others]}
+    return {**group, "template": {**group["template"], "spec": pod}}

@@ -1,0 +1,96 @@
+"""A RayJob."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import yaml
+
+from rayinfra.lifecycle.live import JOB
+from rayinfra.lifecycle.stamps import WORKERS, Stage
+from rayinfra.provider import RETRIES, TIMEOUT, Rendered, Submission
+from rayinfra.resources.clusters import ClusterSpec
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import Job, local_folder, ray_runtime_env
+from rayinfra.resources.units import seconds
+from rayinfra_kuberay.features import Features
+from rayinfra_kuberay.kueue import QUEUE_LABEL
+from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
+from rayinfra_kuberay.rendering.deletion import Rules, deletion_fields
+from rayinfra_kuberay.rendering.merging import merged, without_empty
+from rayinfra_kuberay.rendering.submitters import native_template, scripted_template, submit_options
+from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, shape_of
+
+SUBMITTER_POD_MODE = "K8sJobMode"
+_CLEAN_UP_FIELDS = ("shutdownAfterJobFinishes", "ttlSecondsAfterFinished", "deletionStrategy")
+
+
+def render_job(job: Job, submission: Submission, features: Features, rules: Rules) -> Rendered:
+    runtime_env = ray_runtime_env(job)
+    spec = without_empty(
+        entrypoint=job.entrypoint,
+        runtimeEnvYAML=runtime_env and yaml.safe_dump(runtime_env, sort_keys=False),
+        activeDeadlineSeconds=seconds(job.timeout),
+        preRunningDeadlineSeconds=seconds(job.start_timeout) if features.start_deadline else None,
+    )
+    notes: tuple[str, ...] = ()
+    native = set()
+    if isinstance(job.cluster, ClusterSpec):
+        spec["rayClusterSpec"], notes = cluster_spec(job.cluster, features)
+        if job.retries:
+            spec["backoffLimit"] = job.retries
+            native.add(RETRIES)
+        # At the deadline the operator only marks the job as failed. The cluster's end stops it.
+        if any(stage == Stage(stage.target, 0) for stage in _cluster_ends(submission)):
+            native.add(TIMEOUT)
+    else:
+        spec["clusterSelector"] = {CLUSTER_LABEL: submission.cluster_name}
+
+    if QUEUE_LABEL in job.labels or job.overrides.get("suspend") or not features.deletion_rules:
+        rules = Rules.NONE  # suspending needs the shutdown flag, which excludes rules
+    autoscaling = bool(dig(spec, "rayClusterSpec", "enableInTreeAutoscaling"))
+    clean_up, stages = deletion_fields(submission, rules, autoscaling)
+    spec.update(clean_up)
+    if any(key in job.overrides for key in _CLEAN_UP_FIELDS):
+        stages = set()  # whatever the operator now does, the declared stages are still kept
+    if "deletionStrategy" in clean_up:
+        notes += ("a stopped job matches none of KubeRay's rules: it is left to `rayinfra reap`",)
+
+    template = _submitter(job, submission, merged(spec, job.overrides), runtime_env)
+    spec = merged({**spec, **without_empty(submitterPodTemplate=template)}, job.overrides)
+    own = None if "clusterSelector" in spec else spec.get("rayClusterSpec")
+    body = object_body("RayJob", submission.name, job, spec)
+    shape = shape_of(own) if own else None
+    return Rendered(JOB, submission.name, body, shape, notes, frozenset(native | stages))
+
+
+def _cluster_ends(submission: Submission) -> list[Stage]:
+    return [stage for stage in submission.on_failure if stage.target != WORKERS]
+
+
+def _submitter(job: Job, submission: Submission, spec: Object, runtime_env: Any) -> Object | None:
+    cluster = dig(submission.cluster_body, "spec") or spec.get("rayClusterSpec")
+    mode = spec.get("submissionMode") or SUBMITTER_POD_MODE
+    if job.submitter.native or mode != SUBMITTER_POD_MODE:
+        who = "Submitter(native=True)" if job.submitter.native else f"submissionMode {mode}"
+        _refuse_without_script(job, who)
+        return native_template(job, cluster)
+    if "runtimeEnvYAML" in job.overrides:
+        raise DeclarationError("overrides: give runtimeEnvYAML as runtime_env instead.")
+    submit = {"entrypoint": spec.get("entrypoint"), "runtime_env": runtime_env}
+    return scripted_template(job, submission, cluster, {**submit, **submit_options(spec)})
+
+
+def _refuse_without_script(job: Job, who: str) -> None:
+    if local_folder(job) is not None:
+        raise DeclarationError(
+            f"a local working_dir travels with rayinfra's submitter, which {who} turns off. "
+            "Remove that, or give a URI."
+        )
+    for name, value in job.env.items():
+        if not isinstance(value, str) or "$" in value or "`" in value:
+            raise DeclarationError(
+                f"env: {name} would not arrive unchanged without rayinfra's submitter, which {who} "
+                "turns off. Remove that, or set the variable in the cluster's env."
+            )

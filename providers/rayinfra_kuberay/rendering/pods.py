@@ -1,0 +1,73 @@
+"""A role's pod template."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from rayinfra.resources.roles import Role, SecretRef, sizes
+from rayinfra_kuberay.rendering.merging import merged, without_empty
+from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.objects import env_entry
+
+HEAD_CONTAINER, WORKER_CONTAINER, SUBMITTER_CONTAINER = (
+    "ray-head",
+    "ray-worker",
+    "ray-job-submitter",
+)
+AUTH_MODE = "RAY_AUTH_MODE"
+_EXPANDED_DOLLAR = re.compile(r"\$(?=[$(])")
+
+
+def literal(text: str) -> str:
+    """Write an env value so that the kubelet does not expand $(NAME) or $$ in it."""
+    return _EXPANDED_DOLLAR.sub("$$", text) if "$" in text else text
+
+
+def env_list(env: Mapping[str, str | SecretRef]) -> list[Object]:
+    return [
+        {"name": name, "valueFrom": {"secretKeyRef": {"name": value.name, "key": value.key}}}
+        if isinstance(value, SecretRef)
+        else {"name": name, "value": literal(value)}
+        for name, value in env.items()
+    ]
+
+
+def pod_template(
+    role: Role,
+    container_name: str,
+    image: str | None,
+    env: Mapping[str, str | SecretRef],
+    pull_secrets: Sequence[str],
+    additions: Mapping[str, Any] | None = None,
+) -> Object:
+    """`image`, `env` and `pull_secrets` are the cluster's. `additions` go under the user's."""
+    requests, limits = (
+        {name: str(quantity) for name, quantity in amounts.items()} for amounts in sizes(role)
+    )
+    container = without_empty(
+        name=role.container_name or container_name,
+        image=role.image or image,
+        env=env_list({**env, **role.env}),
+        resources=without_empty(requests=requests, limits=limits),
+    )
+    template = {
+        "spec": without_empty(
+            containers=[container],
+            imagePullSecrets=[{"name": name} for name in pull_secrets],
+            nodeSelector=dict(role.node_selector),
+            tolerations=[merged({}, toleration) for toleration in role.tolerations],
+            serviceAccountName=role.service_account,
+        )
+    }
+    for patch in (additions, role.pod_template):
+        template = merged(template, patch) if patch else template
+    return template
+
+
+def with_env(container: Mapping[str, Any], name: str, value: str) -> Object:
+    """The container with this variable, unless it sets it already."""
+    if env_entry(container, name):
+        return dict(container)
+    return {**container, "env": [*(container.get("env") or ()), {"name": name, "value": value}]}

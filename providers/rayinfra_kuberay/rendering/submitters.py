@@ -1,0 +1,115 @@
+"""The template of a job's submitter pod."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from functools import cache
+from importlib import metadata, resources
+from typing import Any
+
+from attrs import evolve
+
+from rayinfra.provider import Submission
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import DOLLAR_GUARD, Job
+from rayinfra.resources.roles import SecretRef, Submitter
+from rayinfra_kuberay.rendering.bundles import PART_KEY, part_names
+from rayinfra_kuberay.rendering.clusters import auth_of
+from rayinfra_kuberay.rendering.pods import (
+    AUTH_MODE,
+    SUBMITTER_CONTAINER,
+    env_list,
+    literal,
+    pod_template,
+)
+from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
+
+_PARTS_FOLDER, _ZIP_FOLDER = "/rayinfra/parts", "/rayinfra/zip"
+# Linux refuses to start a process with a longer environment variable.
+_LONGEST_ENV_VALUE = 128 * 1024 - 64
+_OPTIONS = {
+    "metadata": "metadata",
+    "entrypointNumCpus": "entrypoint_num_cpus",
+    "entrypointNumGpus": "entrypoint_num_gpus",
+}
+
+
+@cache
+def _script() -> str:
+    return literal(resources.files(__package__).joinpath("submit.py").read_text("utf-8"))
+
+
+def _template(job: Job, cluster: Mapping[str, Any] | None, additions: Object) -> Object:
+    head = (cluster or {}).get("headGroupSpec")
+    # Offline, an ExistingCluster's image is unknown. Any image with Ray can submit.
+    image = ray_container(head).get("image") or f"rayproject/ray:{metadata.version('ray')}"
+    secrets = [item["name"] for item in dig(head, "template", "spec", "imagePullSecrets") or ()]
+    additions = {"spec": {"restartPolicy": "Never", **additions}}
+    return pod_template(job.submitter, SUBMITTER_CONTAINER, image, {}, secrets, additions)
+
+
+def native_template(job: Job, cluster: Mapping[str, Any] | None) -> Object | None:
+    """For KubeRay's own command. None leaves the whole pod to the operator."""
+    if evolve(job.submitter, native=False) == Submitter():
+        return None
+    return _template(job, cluster, {})
+
+
+def scripted_template(
+    job: Job, submission: Submission, cluster: Mapping[str, Any] | None, submit: Object
+) -> Object:
+    """For rayinfra's command, which passes `submit` to Ray's `submit_job`."""
+    secrets = {name: ref for name, ref in job.env.items() if isinstance(ref, SecretRef)}
+    sources = {name: f"RAYINFRA_SECRET_{index}" for index, name in enumerate(secrets)}
+    parts = part_names(submission.bundle, submission.bundle_size) if submission.bundle else []
+    instructions = json.dumps(
+        {
+            "submit": submit,
+            "secrets": sources,
+            "dollar_guard": DOLLAR_GUARD,
+            "parts": [f"{_PARTS_FOLDER}/{part}" for part in parts],
+            "zip": f"{_ZIP_FOLDER}/code.zip",
+        }
+    )
+    if len(instructions) > _LONGEST_ENV_VALUE:
+        raise DeclarationError(
+            "its entrypoint, env and runtime_env are above 127 KiB together. Move the large "
+            "values to files in working_dir."
+        )
+    env = env_list({"RAYINFRA_JOB": instructions, **{sources[n]: r for n, r in secrets.items()}})
+    container: Object = {"command": ["python", "-c", _script()], "env": env + _auth_env(cluster)}
+    pod: Object = {"containers": [container]}
+    if parts:
+        container["volumeMounts"] = [
+            {"name": "rayinfra-parts", "mountPath": _PARTS_FOLDER, "readOnly": True},
+            {"name": "rayinfra-zip", "mountPath": _ZIP_FOLDER},
+        ]
+        mounted = [{"secret": {"name": p, "items": [{"key": PART_KEY, "path": p}]}} for p in parts]
+        pod["volumes"] = [
+            {"name": "rayinfra-parts", "projected": {"sources": mounted}},
+            {"name": "rayinfra-zip", "emptyDir": {}},
+        ]
+    return _template(job, cluster, pod)
+
+
+def submit_options(spec: Mapping[str, Any]) -> Object:
+    """What a RayJob's other fields say about the submission, as arguments of `submit_job`."""
+    options = {argument: spec[key] for key, argument in _OPTIONS.items() if spec.get(key)}
+    if spec.get("entrypointResources"):
+        try:
+            options["entrypoint_resources"] = json.loads(spec["entrypointResources"])
+        except (TypeError, ValueError):
+            raise DeclarationError(
+                "overrides: entrypointResources must be JSON in a string, like '{\"TPU\": 4}'."
+            ) from None
+    return options
+
+
+def _auth_env(cluster: Mapping[str, Any] | None) -> list[Object]:
+    """The operator adds the token that it manages; one that was set by hand is passed on here."""
+    if cluster is None:
+        return []
+    by_hand = env_entry(ray_container(cluster.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+    return [{"name": AUTH_MODE, "value": auth_of(cluster)}, *([by_hand] if by_hand else [])]

@@ -1,0 +1,61 @@
+"""The least that planning, applying and the reaper need in a namespace."""
+
+from __future__ import annotations
+
+from rayinfra_kuberay.store.api import Object
+
+RBAC = "rbac.authorization.k8s.io"
+PLAN_ROLE, APPLY_ROLE = "rayinfra-plan", "rayinfra-apply"
+
+
+def rule(group: str, resources: str, verbs: str) -> Object:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+def role(name: str, rules: list[Object]) -> Object:
+    return {"apiVersion": f"{RBAC}/v1", "kind": "Role", "metadata": {"name": name}, "rules": rules}
+
+
+REAPER_RULES = [
+    rule("ray.io", "rayclusters rayjobs", "get list patch delete"),
+    # Run records, and the index of each code bundle, whose Secrets go with it.
+    rule("", "configmaps", "get list create patch delete"),
+    rule("", "pods", "list"),
+    rule("", "pods/log", "get"),
+    # `create` is the POST that stops a job in Ray.
+    rule("", "services/proxy", "get create"),
+    rule("", "events", "create"),
+    # A submitter that would hand over a job after its deadline.
+    rule("batch", "jobs", "get delete"),
+]
+_PLAN_RULES = [
+    rule("ray.io", "rayclusters rayjobs", "get list"),
+    rule("", "configmaps", "list"),
+    {**rule("apps", "deployments", "get"), "resourceNames": ["rayinfra-reaper"]},
+]
+# It holds all of REAPER_RULES, because Kubernetes lets nobody grant what they lack.
+_APPLY_RULES = [
+    rule("ray.io", "rayclusters rayjobs", "get list watch create update patch delete"),
+    rule("", "configmaps", "get list create update patch delete"),
+    rule("", "secrets", "get create delete"),
+    rule("", "pods", "list watch"),
+    rule("", "pods/log", "get"),
+    rule("", "pods/portforward services/proxy", "get create"),
+    rule("", "events", "list watch create"),
+    rule("batch", "jobs", "get delete"),
+    rule("", "serviceaccounts", "create"),
+    rule("apps", "deployments", "create"),
+    rule(RBAC, "roles rolebindings", "create"),
+    *(
+        {**rule(group, resources, "get update delete"), "resourceNames": names.split()}
+        for group, resources, names in (
+            ("", "serviceaccounts", "rayinfra-reaper"),
+            ("apps", "deployments", "rayinfra-reaper"),
+            (RBAC, "roles rolebindings", "rayinfra-reaper rayinfra-reaper-tokens"),
+        )
+    ),
+]
+
+
+def user_roles() -> list[Object]:
+    return [role(PLAN_ROLE, _PLAN_RULES), role(APPLY_ROLE, _APPLY_RULES)]

@@ -1,0 +1,118 @@
+"""Asking Ray, through the API server's proxy."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from rayinfra.lifecycle.clock import parse_time
+from rayinfra.lifecycle.errors import NoHead, Unanswered
+from rayinfra.lifecycle.live import Live
+from rayinfra_kuberay.store.api import Api, Object, Response, raise_for, status_of
+from rayinfra_kuberay.store.objects import (
+    CLUSTER_LABEL,
+    conditions,
+    dashboard_port,
+    dig,
+    env_entry,
+    head_service,
+    ray_container,
+)
+
+_TIMEOUT = 10
+_HEAD_START_SECONDS = 60
+_LONGEST_SECRET_NAME = 50
+
+
+def token_secret(name: str, spec: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The Secret and key that hold a cluster's token; None if no Secret does."""
+    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+    if by_hand:
+        reference = dig(by_hand, "valueFrom", "secretKeyRef")
+        return (reference["name"], reference["key"]) if reference else None
+    options = spec.get("authOptions") or {}
+    if options.get("mode") != "token" or options.get("enableK8sTokenAuth"):
+        return None
+    # The operator shortens long names from the front, and then mends the first character.
+    short = name[-_LONGEST_SECRET_NAME:]
+    default = short if short[0].isalpha() else f"r{short[1:]}"
+    return options.get("secretName") or default, "auth_token"
+
+
+class Dashboards:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self._api, self._core = api, f"/api/v1/namespaces/{namespace}"
+
+    def token(self, cluster: Live) -> str | None:
+        spec = cluster.body["spec"]
+        source = token_secret(cluster.name, spec)
+        if source is None:
+            by_hand = env_entry(ray_container(spec.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+            return by_hand.get("value") if by_hand else None
+        encoded = dig(self._api.find(f"{self._core}/secrets/{source[0]}"), "data", source[1])
+        if not encoded:
+            raise Unanswered(f"its token is not in the Secret {source[0]}")
+        return base64.b64decode(encoded).decode().strip()
+
+    def running_head(self, cluster: Live) -> Object | None:
+        """The head's pod, if Ray's container is running in it."""
+        selector = f"{CLUSTER_LABEL}={cluster.name},ray.io/node-type=head"
+        pods, _ = self._api.list(f"{self._core}/pods", labelSelector=selector)
+        return next((pod for pod in pods if dig(_ray_status(pod), "state", "running")), None)
+
+    def ask(self, cluster: Live, path: str, method: str) -> Any:
+        if dig(conditions(cluster.body), "HeadPodReady", "status") != "True":
+            self._require_head(cluster)
+        try:
+            return self._ask(cluster, path, method)
+        except Unanswered:
+            self._require_head(cluster, refused=True)
+            raise
+
+    def _require_head(self, cluster: Live, refused: bool = False) -> None:
+        status = _ray_status(self.running_head(cluster) or {})
+        if not status:
+            raise NoHead(f"cluster {cluster.name} has no running head")
+        age = self._api.now() - parse_time(status["state"]["running"]["startedAt"])
+        new = not (status.get("ready") or cluster.cluster.provisioned)
+        if refused and new and age < _HEAD_START_SECONDS:
+            raise NoHead(f"the head of cluster {cluster.name} is still starting")
+
+    def _ask(self, cluster: Live, path: str, method: str) -> Any:
+        # The API server strips Authorization, so Ray takes the token from this header.
+        token = self.token(cluster)
+        headers = {"X-Ray-Authorization": f"Bearer {token}"} if token else {}
+        named = "dashboard" in (dig(cluster.body, "status", "endpoints") or ("dashboard",))
+        port = "dashboard" if named else dashboard_port(cluster.body)
+        proxy = f"{self._core}/services/{head_service(cluster.body)}:{port}/proxy"
+        try:
+            response = self._api.send_once(method, proxy + path, None, headers, _TIMEOUT)
+        except OSError as error:
+            raise Unanswered(str(error)) from error
+        return _ray_answer(response, method, proxy)
+
+
+def _ray_status(pod: Object) -> Object:
+    containers = dig(pod, "spec", "containers") or [{}]
+    statuses: list[Object] = dig(pod, "status", "containerStatuses") or []
+    return next((s for s in statuses if s["name"] == containers[0].get("name")), {})
+
+
+def _ray_answer(response: Response, method: str, proxy: str) -> Any:
+    from_kubernetes = status_of(response)
+    if from_kubernetes and response.status in (401, 403):
+        raise_for(response, method, proxy)
+    if from_kubernetes:
+        raise Unanswered(from_kubernetes.get("message", f"status {response.status}"))
+    if response.status == 404:
+        return None
+    if response.status in (401, 403):
+        raise Unanswered("Ray does not accept the cluster's token")
+    if response.status != 200:
+        raise Unanswered(f"status {response.status}")
+    try:
+        return json.loads(response.data)
+    except ValueError:
+        raise Unanswered("its answer is not JSON") from None

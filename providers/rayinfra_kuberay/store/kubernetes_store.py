@@ -1,0 +1,232 @@
+"""The `Store` protocol on Kubernetes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+from rayinfra.lifecycle.clock import format_time
+from rayinfra.lifecycle.errors import Gone, ProviderError
+from rayinfra.lifecycle.live import CLUSTER, JOB, Live
+from rayinfra_kuberay.store.api import Api, NotServed, Object, slim
+from rayinfra_kuberay.store.dashboard import Dashboards
+from rayinfra_kuberay.store.objects import (
+    CLUSTER_LABEL,
+    GROUP_LABEL,
+    KIND_LABEL,
+    RECORD_KINDS,
+    STACK_LABEL,
+    dig,
+    marks_patch,
+    to_live,
+    with_marks,
+)
+
+SUBMITTER_LABEL = "job-name"
+_TAIL_LINES = 100
+
+
+class Resource(NamedTuple):
+    """Where the objects of a kind are. `namespace` is empty if they have none."""
+
+    api_version: str
+    kind: str
+    plural: str
+    namespace: str
+
+    @property
+    def path(self) -> str:
+        scope = f"/namespaces/{self.namespace}" if self.namespace else ""
+        return f"{_group_path(self.api_version)}{scope}/{self.plural}"
+
+
+def _group_path(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+class KubernetesStore:
+    def __init__(self, api: Api, namespace: str) -> None:
+        self.api, self.namespace = api, namespace
+        self.core = f"/api/v1/namespaces/{namespace}"
+        self.dashboards = Dashboards(api, namespace)
+        self._resources = {
+            CLUSTER: Resource("ray.io/v1", "RayCluster", "rayclusters", namespace),
+            JOB: Resource("ray.io/v1", "RayJob", "rayjobs", namespace),
+            **dict.fromkeys(RECORD_KINDS, Resource("v1", "ConfigMap", "configmaps", namespace)),
+        }
+
+    def resource(self, kind: str) -> Resource:
+        if kind not in self._resources:
+            self._resources[kind] = self._discover(kind)
+        return self._resources[kind]
+
+    def _discover(self, kind: str) -> Resource:
+        typed, _, namespace = kind.partition("@")
+        api_version, _, name = typed.rpartition("/")
+        with contextlib.suppress(Gone):
+            for served in self.api.call("GET", _group_path(api_version))["resources"]:
+                if served["kind"] == name and "/" not in served["name"]:
+                    scope = (namespace or self.namespace) if served["namespaced"] else ""
+                    return Resource(api_version, name, served["name"], scope)
+        raise NotServed(
+            f"the server has no kind {name} in {api_version}. Check the spelling, or install it."
+        )
+
+    def path(self, kind: str, name: str) -> str:
+        return f"{self.resource(kind).path}/{quote(name, safe='')}"
+
+    def live(self, kind: str, body: Object) -> Live:
+        resource = self.resource(kind)
+        body.update(apiVersion=resource.api_version, kind=resource.kind)
+        return to_live(kind, slim(body))
+
+    def now(self) -> float:
+        return self.api.now()
+
+    def list(self, kind: str, stack: str | None = None) -> Sequence[Live]:
+        terms = [f"{KIND_LABEL}={kind}"] if kind in RECORD_KINDS else []
+        terms += [f"{STACK_LABEL}={stack}"] if stack else []
+        query = {"labelSelector": ",".join(terms)} if terms else {}
+        items, _ = self.api.list(self.resource(kind).path, **query)
+        return [self.live(kind, item) for item in items]
+
+    def get(self, kind: str, name: str) -> Live | None:
+        body = self.api.find(self.path(kind, name))
+        return self.live(kind, body) if body else None
+
+    def post(self, kind: str, body: Mapping[str, Any], marks: Mapping[str, str]) -> Live:
+        created = self.api.call("POST", self.resource(kind).path, with_marks(kind, body, marks))
+        return self.live(kind, created)
+
+    def create_record(self, kind: str, name: str, marks: Mapping[str, str]) -> Live:
+        return self.post(kind, record_body(name), marks)
+
+    def _patch(self, live: Live, patch: Object) -> Live:
+        patch.setdefault("metadata", {})["resourceVersion"] = live.version
+        return self.live(live.kind, self.api.call("PATCH", self.path(live.kind, live.name), patch))
+
+    def annotate(self, live: Live, marks: Mapping[str, str | None]) -> Live:
+        return self._patch(live, marks_patch(live.kind, marks))
+
+    def delete(self, live: Live) -> None:
+        has_pods = live.kind in (CLUSTER, JOB) or "spec" in live.body
+        options = {
+            "preconditions": {"uid": live.uid, "resourceVersion": live.version},
+            "propagationPolicy": "Foreground" if has_pods else "Background",
+        }
+        self.api.call("DELETE", self.path(live.kind, live.name), options)
+
+    def workers(self, cluster: Live, groups: Collection[str]) -> Sequence[Object]:
+        selector = f"{CLUSTER_LABEL}={cluster.name},ray.io/node-type=worker"
+        pods, _ = self.api.list(f"{self.core}/pods", labelSelector=selector)
+        return [pod for pod in pods if pod["metadata"]["labels"].get(GROUP_LABEL) in groups]
+
+    def stop_workers(self, cluster: Live, groups: Sequence[str]) -> None:
+        pods = [pod["metadata"] for pod in self.workers(cluster, groups)]
+        specs = [dict(spec) for spec in cluster.body["spec"]["workerGroupSpecs"]]
+        for spec in specs:
+            if spec["groupName"] in groups:
+                # Under autoscaling, the operator deletes only the pods that are named to it.
+                names = [
+                    pod["name"] for pod in pods if pod["labels"][GROUP_LABEL] == spec["groupName"]
+                ]
+                spec.update(replicas=0, minReplicas=0, maxReplicas=0)
+                spec["scaleStrategy"] = {"workersToDelete": names}
+        self._patch(cluster, {"spec": {"workerGroupSpecs": specs}})
+
+    def abort(self, job: Live, marks: Mapping[str, str]) -> Live:
+        # A missed deadline is the one way to make the operator end a job at any stage, for good.
+        return self._patch(job, {**marks_patch(JOB, marks), "spec": {"activeDeadlineSeconds": 1}})
+
+    def withdraw(self, job: Live) -> bool:
+        deployment = dig(job.body, "status", "jobDeploymentStatus")
+        if deployment in ("Initializing", "Running", "Retrying"):
+            return False  # the operator may yet start a submitter
+        waiting = [
+            pod
+            for pod in self.submitters(job)
+            if dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+        ]
+        path = f"/apis/batch/v1/namespaces/{self.namespace}/jobs/{job.name}"
+        batch_job = self.api.find(path)
+        ended = {"Complete", "Failed"} & {
+            condition["type"] for condition in dig(batch_job, "status", "conditions") or ()
+        }
+        if batch_job is None or ended:
+            return not waiting
+        if job.job.own_shape and self.get(CLUSTER, job.job.cluster) is None:
+            if any(dig(pod, "status", "phase") == "Running" for pod in waiting):
+                return True  # it has nowhere to submit to, and its log is worth keeping
+        options = {
+            "preconditions": {"uid": batch_job["metadata"]["uid"]},
+            "propagationPolicy": "Foreground",
+        }
+        with contextlib.suppress(Gone):
+            self.api.call("DELETE", path, options)
+        return False
+
+    def ask_ray(self, cluster: Live, path: str, method: str = "GET") -> Any:
+        return self.dashboards.ask(cluster, path, method)
+
+    def submitters(self, job: Live) -> Sequence[Object]:
+        selector = f"{SUBMITTER_LABEL}={job.name}"
+        return self.api.list(f"{self.core}/pods", labelSelector=selector)[0]
+
+    def log_path(self, pod: Object) -> str:
+        container = pod["spec"]["containers"][0]["name"]
+        return f"{self.core}/pods/{pod['metadata']['name']}/log?container={container}"
+
+    def read_log(self, job: Live, tail: int | None = None) -> str:
+        """The submitter's copy of the log, which outlives the cluster; else Ray's."""
+        pod = newest_started(self.submitters(job))
+        if pod:
+            response = self.api.send(
+                "GET", self.log_path(pod) + (f"&tailLines={tail}" if tail else "")
+            )
+            if response.status == 200:
+                return response.data.decode(errors="replace")
+        cluster = self.get(CLUSTER, job.job.cluster) if job.job.cluster and job.job.job_id else None
+        if cluster is None:
+            return ""
+        try:
+            answer = self.ask_ray(cluster, f"/api/jobs/{quote(job.job.job_id, safe='')}/logs")
+        except ProviderError:
+            return ""
+        lines = (answer["logs"] if answer else "").splitlines(keepends=True)
+        return "".join(lines[-tail:] if tail else lines)
+
+    def log_tail(self, job: Live) -> str:
+        return self.read_log(job, _TAIL_LINES)
+
+    def announce(self, live: Live, reason: str, message: str) -> None:
+        resource, now = self.resource(live.kind), format_time(self.now())
+        event = {
+            "metadata": {"generateName": f"{live.name}."},
+            "involvedObject": {
+                "apiVersion": resource.api_version,
+                "kind": resource.kind,
+                "namespace": self.namespace,
+                "name": live.name,
+                "uid": live.uid,
+            },
+            "type": "Normal",
+            "reason": reason,
+            "message": message,
+            "source": {"component": "rayinfra-reaper"},
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
+        }
+        with contextlib.suppress(ProviderError):
+            self.api.call("POST", f"{self.core}/events", event)
+
+
+def record_body(name: str) -> Object:
+    return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
+
+
+def newest_started(pods: Sequence[Object]) -> Object | None:
+    started = [pod for pod in pods if dig(pod, "status", "phase") not in (None, "Pending")]
+    return max(started, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)

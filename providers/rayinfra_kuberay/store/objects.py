@@ -1,0 +1,220 @@
+"""Kubernetes objects as `Live` values, and marks as their metadata."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from rayinfra.lifecycle.clock import parse_time
+from rayinfra.lifecycle.live import (
+    BUNDLE,
+    CLUSTER,
+    DATA,
+    JOB,
+    LOCK,
+    RECORD,
+    STAMP,
+    ClusterStatus,
+    Group,
+    JobState,
+    JobStatus,
+    Live,
+    Shape,
+)
+from rayinfra.lifecycle.quantities import parse_quantity
+from rayinfra_kuberay.store.api import Object
+
+MARK_PREFIX = "rayinfra.io/"
+STACK_LABEL, KIND_LABEL = f"{MARK_PREFIX}stack", f"{MARK_PREFIX}kind"
+CLUSTER_LABEL, GROUP_LABEL = "ray.io/cluster", "ray.io/group"
+# Kinds that are kept in ConfigMaps.
+RECORD_KINDS = (RECORD, LOCK, BUNDLE)
+UNBOUNDED = 2**31 - 1
+_TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
+
+
+def dig(tree: Any, *keys: str) -> Any:
+    """The value below these keys; None if any of them is missing."""
+    for key in keys:
+        if not isinstance(tree, Mapping):
+            return None
+        tree = tree.get(key)
+    return tree
+
+
+def ray_container(group: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """The first container of a head's or a worker group's pod, which is the one that runs Ray."""
+    containers: list[Object] = dig(group, "template", "spec", "containers") or [{}]
+    return containers[0]
+
+
+def env_entry(container: Mapping[str, Any], name: str) -> Object | None:
+    return next((item for item in container.get("env") or () if item.get("name") == name), None)
+
+
+def marks_patch(kind: str, marks: Mapping[str, str | None]) -> Object:
+    """A merge patch that sets marks. A record's data, which may hold a log, is no annotation."""
+    annotations = {MARK_PREFIX + key: text for key, text in marks.items() if key != DATA}
+    patch: Object = {"metadata": {"annotations": annotations}}
+    if STAMP in marks:
+        stamp = marks[STAMP]
+        labels = {STACK_LABEL: json.loads(stamp)["stack"] or None if stamp else None}
+        if kind in RECORD_KINDS:
+            labels[KIND_LABEL] = kind
+        patch["metadata"]["labels"] = labels
+    if DATA in marks:
+        patch["data"] = {DATA: marks[DATA]}
+    return patch
+
+
+def with_marks(kind: str, body: Mapping[str, Any], marks: Mapping[str, str]) -> Object:
+    patch = marks_patch(kind, marks)
+    metadata = dict(body["metadata"])
+    for key, entries in patch["metadata"].items():
+        merged = {**(metadata.get(key) or {}), **entries}
+        if any(value is not None for value in merged.values()):
+            metadata[key] = {name: value for name, value in merged.items() if value is not None}
+    return {**body, **patch, "metadata": metadata}
+
+
+def to_live(kind: str, body: Object) -> Live:
+    metadata = body["metadata"]
+    marks = {
+        key[len(MARK_PREFIX) :]: text
+        for key, text in (metadata.get("annotations") or {}).items()
+        if key.startswith(MARK_PREFIX)
+    }
+    if kind in RECORD_KINDS and dig(body, "data", DATA):
+        marks[DATA] = body["data"][DATA]
+    owners = metadata.get("ownerReferences") or ()
+    return Live(
+        kind=kind,
+        name=metadata["name"],
+        uid=metadata["uid"],
+        version=metadata["resourceVersion"],
+        created_at=parse_time(metadata["creationTimestamp"]),
+        generation=metadata.get("generation", 0),
+        deleting="deletionTimestamp" in metadata,
+        finalizers=tuple(metadata.get("finalizers") or ()),
+        controller=next((owner["uid"] for owner in owners if owner.get("controller")), ""),
+        marks=marks,
+        cluster_status=_cluster_status(body) if kind == CLUSTER else None,
+        job_status=_job_status(body) if kind == JOB else None,
+        body=body,
+    )
+
+
+def shape_of(spec: Mapping[str, Any]) -> Shape:
+    workers = {}
+    for group in spec.get("workerGroupSpecs") or ():
+        sizes = group.get("replicas", 0), group.get("minReplicas", 0)
+        bounds = (
+            (0, 0, 0) if group.get("suspend") else (*sizes, group.get("maxReplicas", UNBOUNDED))
+        )
+        workers[group.get("groupName", "")] = Group(*bounds, *_cpus_and_gpus(group))
+    return Shape(
+        Group(1, 1, 1, *_cpus_and_gpus(spec.get("headGroupSpec") or {})),
+        workers,
+        autoscaling=bool(spec.get("enableInTreeAutoscaling")),
+        suspended=bool(spec.get("suspend")),
+    )
+
+
+def _cpus_and_gpus(group: Mapping[str, Any]) -> tuple[float, float]:
+    cpus = gpus = 0.0
+    for container in dig(group, "template", "spec", "containers") or ():
+        resources = container.get("resources") or {}
+        for name, quantity in {
+            **(resources.get("limits") or {}),
+            **(resources.get("requests") or {}),
+        }.items():
+            if name == "cpu":
+                cpus += _number(quantity)
+            elif name.endswith("gpu") or name.startswith("nvidia.com/mig-"):
+                gpus += _number(quantity)
+    hosts = group.get("numOfHosts", 1)
+    return cpus * hosts, gpus * hosts
+
+
+def _number(quantity: object) -> float:
+    try:
+        return float(parse_quantity(str(quantity)))
+    except ValueError:
+        return 0
+
+
+def conditions(body: Mapping[str, Any]) -> dict[str, Object]:
+    return {item["type"]: item for item in dig(body, "status", "conditions") or ()}
+
+
+def dashboard_port(cluster: Mapping[str, Any]) -> int:
+    params = dig(cluster, "spec", "headGroupSpec", "rayStartParams") or {}
+    port = str(params.get("dashboard-port", ""))
+    return int(port) if port.isdecimal() else 8265
+
+
+def head_service(cluster: Mapping[str, Any]) -> str:
+    named = dig(cluster, "status", "head", "serviceName")
+    return str(named or f"{cluster['metadata']['name']}-head-svc")
+
+
+def _cluster_status(body: Object) -> ClusterStatus:
+    spec, status = body.get("spec") or {}, body.get("status") or {}
+    shape, known = shape_of(spec), conditions(body)
+    holds = {name for name, condition in known.items() if condition["status"] == "True"}
+    workers = status.get("readyWorkerReplicas", 0)
+    # Counted from the spec: the status lags behind an edit, and `state: ready` never clears.
+    wanted = sum(
+        (group.minimum if shape.autoscaling else group.size) * declared.get("numOfHosts", 1)
+        for declared in spec.get("workerGroupSpecs") or ()
+        for group in [shape.workers[declared.get("groupName", "")]]
+    )
+    enough = workers >= wanted if shape.autoscaling else workers == wanted
+    running = "HeadPodReady" in holds and "ReplicaFailure" not in holds and enough
+    changed = dig(known, "HeadPodReady", "lastTransitionTime")
+    host = f"{head_service(body)}.{body['metadata'].get('namespace')}.svc.cluster.local"
+    return ClusterStatus(
+        shape,
+        ready="RayClusterSuspended" in holds if shape.suspended else running,
+        provisioned="RayClusterProvisioned" in holds,
+        ready_workers=workers,
+        head_changed_at=parse_time(changed) if changed else 0,
+        dashboard_url=f"http://{host}:{dashboard_port(body)}",
+    )
+
+
+def _job_state(spec: Object, deployment: str, in_ray: str) -> JobState:
+    if deployment == "Complete":
+        return JobState.SUCCEEDED if in_ray == "SUCCEEDED" else JobState.STOPPED
+    if deployment in ("Failed", "ValidationFailed"):
+        return JobState.FAILED
+    if spec.get("suspend") or deployment in ("Suspended", "Suspending"):
+        return JobState.QUEUED
+    return JobState.PENDING if in_ray in ("", "PENDING") else JobState.RUNNING
+
+
+def _job_status(body: Object) -> JobStatus:
+    spec, status = body.get("spec") or {}, body.get("status") or {}
+    deployment, in_ray = status.get("jobDeploymentStatus", ""), status.get("jobStatus", "")
+    state = _job_state(spec, deployment, in_ray)
+    selected = dig(spec, "clusterSelector", CLUSTER_LABEL)
+    message = status.get("message", "")
+    if deployment == "ValidationFailed":
+        message = f"KubeRay rejected it: {message}"
+    started = status.get("startTime") or (
+        None if deployment else body["metadata"]["creationTimestamp"]
+    )
+    return JobStatus(
+        state,
+        # Ray appends the end of the log, which is shown separately.
+        message=message.partition(", last available logs")[0],
+        cluster=selected or status.get("rayClusterName", ""),
+        own_shape=None if selected else shape_of(spec.get("rayClusterSpec") or {}),
+        job_id=status.get("jobId", ""),
+        dashboard_url=f"http://{status['dashboardURL']}" if status.get("dashboardURL") else "",
+        started_at=parse_time(started) if started and state is not JobState.QUEUED else None,
+        ended_at=parse_time(status["endTime"]) if status.get("endTime") else None,
+        ended_in_ray=in_ray in ("SUCCEEDED", "FAILED", "STOPPED"),
+        timed_out=status.get("reason") in _TIMEOUT_REASONS,
+    )
