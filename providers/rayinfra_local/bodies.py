@@ -1,0 +1,119 @@
+"""The stored form of clusters and jobs: plain JSON, in the user's terms."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from rayinfra.lifecycle.live import Group, Shape
+from rayinfra.provider import Body, Submission
+from rayinfra.resources.clusters import ClusterSpec, autoscales
+from rayinfra.resources.jobs import Job, ray_runtime_env
+from rayinfra.resources.roles import Node, SecretRef, WorkerGroup, bounds, sizes, start_params
+from rayinfra.resources.units import amount, seconds
+
+# An env value is [TEXT, text] or [SECRET, name, key]. A plan compares such a list as one value,
+# and so tells an empty text from none.
+TEXT, SECRET = "text", "secret"
+_GPU = re.compile(r".*gpu|nvidia\.com/mig-.*")
+
+
+def cluster_body(spec: ClusterSpec, auth: str) -> dict[str, Any]:
+    return {
+        "auth": auth,
+        "autoscaling": autoscales(spec),
+        "head": _role(spec.head, spec),
+        "workers": [_group(group, spec) for group in spec.workers],
+        "ray_version": spec.ray_version,
+        "overrides": dict(spec.overrides),
+    }
+
+
+def _group(group: WorkerGroup, spec: ClusterSpec) -> dict[str, Any]:
+    replicas, least, most = bounds(group)
+    return {
+        "name": group.name,
+        "replicas": replicas,
+        "min_replicas": least,
+        "max_replicas": most,
+        "idle_timeout": seconds(group.idle_timeout),
+        "num_hosts": group.num_hosts,
+        **_role(group, spec),
+    }
+
+
+def _role(role: Node, spec: ClusterSpec) -> dict[str, Any]:
+    requests, limits = sizes(role)
+    body = {
+        "image": role.image or spec.image,
+        "requests": {key: str(value) for key, value in requests.items()},
+        "limits": {key: str(value) for key, value in limits.items()},
+        "env": _env({**spec.env, **role.env}),
+        "ray_start_params": start_params(role),
+        "image_pull_secrets": list(spec.image_pull_secrets),
+        "node_selector": dict(role.node_selector),
+        "tolerations": list(role.tolerations),
+        "service_account": role.service_account,
+        "container_name": role.container_name,
+        "pod_template": dict(role.pod_template),
+        "overrides": dict(role.overrides),
+    }
+    return {key: value for key, value in body.items() if value}
+
+
+def _env(env: Mapping[str, str | SecretRef]) -> dict[str, list[str]]:
+    return {
+        name: [SECRET, value.name, value.key] if isinstance(value, SecretRef) else [TEXT, value]
+        for name, value in env.items()
+    }
+
+
+def job_body(job: Job, submission: Submission) -> dict[str, Any]:
+    body: dict[str, Any] = {
+        "entrypoint": job.entrypoint,
+        "runtime_env": ray_runtime_env(job),
+        "env": _env({k: value for k, value in job.env.items() if isinstance(value, SecretRef)}),
+        "bundle": submission.bundle,
+    }
+    if isinstance(job.cluster, ClusterSpec):
+        return {**body, "own_cluster": cluster_body(job.cluster, job.cluster.auth or "token")}
+    return {**body, "cluster": submission.cluster_name}
+
+
+def groups(cluster: Body) -> dict[str, dict[str, Any]]:
+    return {group["name"]: group for group in cluster.get("workers") or ()}
+
+
+def roles(cluster: Body) -> list[Body]:
+    return [cluster.get("head") or {}, *groups(cluster).values()]
+
+
+def amounts(role: Body) -> dict[str, float]:
+    """A node's size: each limit, else the request. All kinds of GPU count as "gpu"."""
+    sized = {**(role.get("requests") or {}), **(role.get("limits") or {})}
+    found = {key: float(amount(value)) for key, value in sized.items()}
+    return {**found, "gpu": sum(count for key, count in found.items() if _GPU.fullmatch(key))}
+
+
+def _sized(role: Body) -> Group:
+    size, hosts = amounts(role), role.get("num_hosts", 1)
+    replicas, least, most = (role.get(k, 1) for k in ("replicas", "min_replicas", "max_replicas"))
+    return Group(replicas, least, most, size.get("cpu", 0) * hosts, size["gpu"] * hosts)
+
+
+def shape(cluster: Body) -> Shape:
+    return Shape(
+        _sized(cluster.get("head") or {}),
+        {name: _sized(group) for name, group in groups(cluster).items()},
+        bool(cluster.get("autoscaling")),
+        bool(cluster.get("suspend")),
+    )
+
+
+def node_counts(cluster: Body, group: Body) -> range:
+    """How many nodes a group may have. The autoscaler may leave its last replica incomplete."""
+    hosts = group["num_hosts"]
+    most = _sized(group).size * hosts
+    least = max(most - hosts + 1, group["min_replicas"] * hosts)
+    return range(least if cluster.get("autoscaling") else most, most + 1)

@@ -1,0 +1,1 @@
+"""What runs inside a node. Only this package imports Ray."""

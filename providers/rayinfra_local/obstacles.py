@@ -1,0 +1,36 @@
+"""Why a cluster or a job is not getting on."""
+
+from __future__ import annotations
+
+from rayinfra.lifecycle.live import CLUSTER, JobState
+from rayinfra.provider import Obstacle
+from rayinfra_local.database import Database, Row
+from rayinfra_local.states import HEAD, ClusterState, JobProgress
+
+
+def of_cluster(cluster: Row) -> list[Obstacle]:
+    return [
+        Obstacle(
+            f"{'the head' if group == HEAD else f'a worker of group {group}'} of cluster "
+            f"{cluster.name} {trouble.message}",
+            trouble.fatal,
+        )
+        for group, trouble in ClusterState.of(cluster).troubles.items()
+    ]
+
+
+def of_job(database: Database, job: Row) -> list[Obstacle]:
+    progress = JobProgress.of(job)
+    if progress.state.finished:
+        return []
+    cluster = database.get(CLUSTER, progress.cluster)
+    if cluster is None:
+        return [Obstacle(f"cluster {progress.cluster} does not exist")]
+    if cluster.deleting or cluster.body.get("suspend"):
+        condition = "being deleted" if cluster.deleting else "suspended"
+        return [Obstacle(f"cluster {cluster.name} is {condition}")]
+    found = of_cluster(cluster)
+    if progress.state is JobState.RUNNING:
+        # A running job may well do without the worker that fails.
+        found = [Obstacle(obstacle.message) for obstacle in found]
+    return [*found, Obstacle(progress.message)] if progress.message else found

@@ -1,0 +1,107 @@
+"""The versioned object store, for commands and for the supervisor's sweep alike."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from attrs import asdict
+
+from rayinfra.lifecycle.clock import format_time
+from rayinfra.lifecycle.errors import NoHead
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, JobState, Live
+from rayinfra_local import bodies, logs
+from rayinfra_local.dashboard import Dashboard
+from rayinfra_local.database import Database, Row
+from rayinfra_local.folder import Folder, open_private
+from rayinfra_local.states import JobProgress
+from rayinfra_local.views import to_live
+
+
+class LocalStore:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+        self.database = Database(folder)
+
+    def now(self) -> float:
+        return time.time()
+
+    def list(self, kind: str, stack: str | None = None) -> Sequence[Live]:
+        return [to_live(row) for row in self.database.rows(kind, stack)]
+
+    def get(self, kind: str, name: str) -> Live | None:
+        row = self.database.get(kind, name)
+        return to_live(row) if row else None
+
+    def create_record(self, kind: str, name: str, marks: Mapping[str, str]) -> Live:
+        return to_live(self.database.insert(Row(kind, name, marks=dict(marks))))
+
+    def annotate(self, live: Live, marks: Mapping[str, str | None]) -> Live:
+        with self._editing(live) as row:
+            merged = {**row.marks, **marks}
+            row.marks = {key: value for key, value in merged.items() if value is not None}
+        return to_live(row)
+
+    def delete(self, live: Live) -> None:
+        with self._editing(live) as row:
+            if row.kind in (CLUSTER, JOB):
+                row.deleting = True
+            else:
+                self.database.remove(row.uid)
+        if live.kind == BUNDLE:
+            self.folder.bundle(live.uid).unlink(missing_ok=True)
+
+    def stop_workers(self, cluster: Live, groups: Sequence[str]) -> None:
+        with self._editing(cluster) as row:
+            for name, group in bodies.groups(row.body).items():
+                if name in groups:
+                    group.update(replicas=0, min_replicas=0, max_replicas=0)
+            row.generation += row.body != cluster.body
+
+    def abort(self, job: Live, marks: Mapping[str, str]) -> Live:
+        with self._editing(job) as row:
+            progress = JobProgress.of(row)
+            progress.finish(JobState.FAILED, "it was stopped")
+            progress.over = progress.over or not progress.head
+            row.state = asdict(progress)
+            row.marks.update(marks)
+        return to_live(row)
+
+    def withdraw(self, job: Live) -> bool:
+        self._needs_supervisor(JOB)
+        row = self.database.find(job.uid)
+        return row is None or JobProgress.of(row).over
+
+    def ask_ray(self, cluster: Live, path: str, method: str = "GET") -> Any:
+        return self._dashboard(cluster).ask(path, method)
+
+    def log_tail(self, job: Live) -> str:
+        return logs.tail(self.folder.job_log(job.uid))
+
+    def announce(self, live: Live, reason: str, message: str) -> None:
+        line = f"{format_time(self.now())} {reason} {live.kind} {live.name}: {message}\n"
+        with (
+            suppress(OSError),
+            open(self.folder.supervisor_log, "ab", opener=open_private) as log,
+        ):
+            log.write(line.encode(errors="replace"))
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _dashboard(self, cluster: Live) -> Dashboard:
+        try:
+            return Dashboard.of(self.database, self.database.find(cluster.uid))
+        except NoHead:
+            raise NoHead(f"cluster {cluster.name} has no running head") from None
+
+    @contextmanager
+    def _editing(self, live: Live) -> Iterator[Row]:
+        with self.database.editing(live.kind, live.name, live.uid, live.version) as row:
+            yield row
+        self._needs_supervisor(live.kind)
+
+    def _needs_supervisor(self, kind: str) -> None:
+        """Called after each write. The supervisor's own store has nothing to do."""
