@@ -89,15 +89,15 @@ def roles(cluster: Body) -> list[Body]:
     return [cluster.get("head") or {}, *groups(cluster).values()]
 
 
-def amounts(role: Body) -> dict[str, float]:
-    """A node's size: each limit, else the request. All kinds of GPU count as "gpu"."""
-    sized = {**(role.get("requests") or {}), **(role.get("limits") or {})}
+def amounts(role: Body, first: str, otherwise: str) -> dict[str, float]:
+    """A node's size, from "requests" and "limits". All kinds of GPU count as "gpu"."""
+    sized = {**(role.get(otherwise) or {}), **(role.get(first) or {})}
     found = {key: float(amount(value)) for key, value in sized.items()}
     return {**found, "gpu": sum(count for key, count in found.items() if _GPU.fullmatch(key))}
 
 
 def _sized(role: Body) -> Group:
-    size, hosts = amounts(role), role.get("num_hosts", 1)
+    size, hosts = amounts(role, "requests", "limits"), role.get("num_hosts", 1)
     replicas, least, most = (role.get(k, 1) for k in ("replicas", "min_replicas", "max_replicas"))
     return Group(replicas, least, most, size.get("cpu", 0) * hosts, size["gpu"] * hosts)
 

@@ -18,9 +18,13 @@ _SETTINGS = {
     # Without this, Ray trades 127.0.0.1 for the address of the default route.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_USAGE_STATS_ENABLED": "0",
+    # Ray reports even that its statistics are off, unless it has nowhere to send that.
+    "RAY_USAGE_STATS_REPORT_URL": "",
     "DASHBOARD_METRIC_PORT": "0",
     "AUTOSCALER_METRIC_PORT": "0",
     "RAY_enable_autoscaler_v2": "1",
+    # Else a process that sets its title overwrites the variable by which its node finds it.
+    "SPT_NOENV": "1",
     # A job's log is collected on the head.
     "RAY_JOB_ALLOW_DRIVER_ON_WORKER_NODES": "0",
 }

@@ -6,6 +6,7 @@ from rayinfra.provider import Effect, Field, Path
 from rayinfra.resources.manifests import SECRET_KIND
 
 _GROUP_EFFECTS = {
+    "name": Effect.CAPACITY,
     "replicas": Effect.CAPACITY,
     "min_replicas": Effect.CAPACITY,
     "max_replicas": Effect.CAPACITY,
@@ -19,24 +20,24 @@ def _hides_secret(path: Path) -> bool:
     return any(key in _SECRET_HOLDERS or "password" in key.lower() for key in path)
 
 
+def _unbracketed(path: Path) -> Path:
+    return tuple(key.strip("[]") for key in path)
+
+
 def cluster_field(path: Path) -> Field:
-    match path:
+    match path := _unbracketed(path):
         case ("labels" | "annotations", *_):
             return Field(path, Effect.IN_PLACE)
         case ("suspend",):
             return Field(path, Effect.CAPACITY, default=False)
         case ("autoscaling",):
             return Field(path, Effect.RESTART, default=False)
-        case ("ray_version",):
-            return Field(path, Effect.IN_PLACE)
-        case ("workers",):
+        case ("workers",) | ("workers", _):
             return Field(path, Effect.CAPACITY)
-        case ("workers", group):
-            return Field(("workers", group[1:-1]), Effect.CAPACITY)
-        case ("workers", group, key) if key in _GROUP_EFFECTS:
-            return Field(("workers", group[1:-1], key), _GROUP_EFFECTS[key])
+        case ("workers", _, key) if key in _GROUP_EFFECTS:
+            return Field(path, _GROUP_EFFECTS[key])
         case ("workers", group, *rest):
-            return _role_field(("workers", group[1:-1]), tuple(rest))
+            return _role_field(("workers", group), tuple(rest))
         case ("head", *rest):
             return _role_field(("head",), tuple(rest))
     return Field(path, Effect.RESTART, sensitive=_hides_secret(path))
@@ -55,4 +56,4 @@ def manifest_field(kind: str, path: Path) -> Field:
     if path[:2] in (("metadata", "labels"), ("metadata", "annotations")):
         return Field(path[1:], Effect.IN_PLACE)
     sensitive = (kind == SECRET_KIND and path[:1] == ("data",)) or _hides_secret(path)
-    return Field(path, Effect.IN_PLACE, sensitive=sensitive)
+    return Field(_unbracketed(path), Effect.IN_PLACE, sensitive=sensitive)

@@ -40,7 +40,7 @@ def is_fixed(option: str) -> bool:
 
 
 def _sized(role: Body) -> dict[str, str]:
-    size = bodies.amounts(role)
+    size = bodies.amounts(role, "limits", "requests")
     store = min(max(size.get("memory", math.inf) * _STORE_SHARE, _LEAST_STORE), _MOST_STORE)
     options = {
         "num-cpus": math.ceil(size.get("cpu", os.cpu_count() or 1)),

@@ -15,14 +15,13 @@ import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import click
 from ray._private import node as ray_node
 from ray._private import ray_constants, services
-from ray.scripts.scripts import start
 
-from rayinfra_local import processes
+from rayinfra_local import logs, processes
 from rayinfra_local.folder import write_whole
 from rayinfra_local.start_options import LOOPBACK
 from rayinfra_local.states import NodeFiles
@@ -64,8 +63,17 @@ def _start(options: Mapping[str, str], files: NodeFiles) -> Any:
         start_node(node, params, **arguments)
 
     ray_node.Node.__init__ = start_and_note
-    start.main(_arguments(options), "ray start", standalone_mode=False)
+    command = _ray_start()
+    command.main(_arguments(command, options), "ray start", standalone_mode=False)
     return started[0]
+
+
+def _ray_start() -> click.Command:
+    # Ray's command line loads Serve if it can, which takes longer than all the rest.
+    sys.modules["ray.serve.scripts"] = None  # type: ignore[assignment]
+    from ray.scripts.scripts import start
+
+    return cast(click.Command, start)
 
 
 def _move_home(home: Path) -> dict[str, str]:
@@ -77,8 +85,8 @@ def _move_home(home: Path) -> dict[str, str]:
     return real
 
 
-def _arguments(options: Mapping[str, str]) -> list[str]:
-    flags = {name for option in start.params if option.is_flag for name in option.opts}
+def _arguments(command: click.Command, options: Mapping[str, str]) -> list[str]:
+    flags = {name for p in command.params if getattr(p, "is_flag", False) for name in p.opts}
     arguments = []
     for key, value in options.items():
         if f"--{key}" not in flags:
@@ -102,7 +110,8 @@ def _wait(node: Any, files: NodeFiles) -> dict[str, Any]:
             code = os.waitstatus_to_exitcode(status)
             how = f"was killed by signal {-code}" if code < 0 else f"exited with code {code}"
             drained = pid == raylet and code == 0 and not node.head
-            return {"cause": f"its {vital[pid]} {how}", "drained": drained}
+            errors = logs.tail(Path(node.get_logs_dir_path(), f"{vital[pid]}.err"), 5)
+            return {"cause": f"its {vital[pid]} {how}\n{errors}".strip(), "drained": drained}
 
 
 if __name__ == "__main__":

@@ -11,6 +11,10 @@ from rayinfra_local.database import Row
 from rayinfra_local.folder import Folder, write_whole
 from rayinfra_local.states import HEAD, Node
 
+_REQUIRED_BUT_UNUSED = (
+    "cluster_synced_files", "setup_commands", "head_setup_commands", "worker_setup_commands",
+)  # fmt: skip
+
 
 def write(folder: Folder, cluster: Row, head: Node) -> bool:
     """Bring the file up to date. False if the cluster does not autoscale."""
@@ -40,7 +44,7 @@ def _config(folder: Folder, cluster: Row) -> dict[str, Any]:
         # KubeRay's defaults.
         "idle_timeout_minutes": 1,
         "upscaling_speed": 1000,
-        "cluster_synced_files": [],
+        **{key: [] for key in _REQUIRED_BUT_UNUSED},
     }
 
 

@@ -43,13 +43,15 @@ class _Controller:
         self._due: dict[str, float] = {}
         self._running: dict[str, Future[float]] = {}
 
+    def notice_writes(self) -> None:
+        self._due.update((row.uid, 0) for row in self.mirror.refresh()[0])
+
     def tick(self) -> None:
         now = time.monotonic()
         for uid in [uid for uid, future in self._running.items() if future.done()]:
             delay = self._running.pop(uid).result()
             if delay < math.inf:
                 self._due.setdefault(uid, now + delay)
-        self._due.update((row.uid, now) for row in self.mirror.refresh()[0])
         for uid in [uid for uid, due in self._due.items() if due <= now]:
             if uid not in self._running:
                 del self._due[uid]
@@ -92,26 +94,29 @@ def _work(store: LocalStore, lock: int) -> None:
     controllers = (of_clusters, _Controller(database, JOB, jobs.step))
     sweeper = threading.Thread(target=_keep_sweeping, args=(store, done), daemon=True)
     sweeper.start()
-    seen, known = -1, list[Row]()
-    while True:
-        revision = database.revision()
-        # With the folder gone, nobody could ever find these nodes again.
-        if orphaned := not (revision and os.fstat(lock).st_nlink):
-            break
+    seen, known = 0, list[Row]()
+    while os.fstat(lock).st_nlink and (revision := database.revision()):
         if revision != seen:
             if not summoning.has_work(database):
                 break
             seen = revision
+            for controller in controllers:
+                controller.notice_writes()
+            known = list(of_clusters.mirror.rows.values()) or known
         for controller in controllers:
             controller.tick()
-        known = list(of_clusters.mirror.rows.values()) or known
         time.sleep(_TICK_SECONDS)
+    else:
+        # The folder is probably being removed: see how that ends.
+        time.sleep(1)
     done.set()
     for controller in controllers:
         controller.finish()
     sweeper.join()
-    if orphaned:
-        nodes.end([node for row in known for node in ClusterState.of(row).nodes])
+    # Nobody could ever find the nodes of a cluster that was removed with the folder.
+    lost = [row for row in known if database.find(row.uid) is None]
+    if orphans := [node for row in lost for node in ClusterState.of(row).nodes]:
+        nodes.end(orphans)
 
 
 def _keep_sweeping(store: LocalStore, done: threading.Event) -> None:
