@@ -1,9 +1,79 @@
 """Plan and apply Ray clusters and jobs, on KubeRay or on your own machine."""
 
+from rayinfra.applying.events import Event, EventKind
+from rayinfra.applying.results import (
+    ApplyError,
+    ApplyResult,
+    Interrupted,
+    JobFailedError,
+    LockError,
+    ResourceResult,
+)
+from rayinfra.lifecycle.errors import Forbidden, ProviderError, RayInfraError, Unreachable
+from rayinfra.lifecycle.live import JobState
+from rayinfra.lifecycle.sweep import Decision
 from rayinfra.lifecycle.version import __version__
+from rayinfra.loading import load
+from rayinfra.operating.status import ResourceStatus, Status
+from rayinfra.planning.changes import Action, Change
+from rayinfra.planning.diff import FieldChange
+from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
+from rayinfra.planning.plan import Plan
+from rayinfra.provider import Connection
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
+from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.roles import Head, SecretRef, Submitter, WorkerGroup
 from rayinfra.resources.variables import var
+from rayinfra.stack import Stack
+from rayinfra.standalone import reap, run
+
+__all__ = [
+    "Action",
+    "ApplyError",
+    "ApplyResult",
+    "BusyError",
+    "Change",
+    "Cluster",
+    "ClusterSpec",
+    "Connection",
+    "Decision",
+    "DeclarationError",
+    "DeleteCluster",
+    "DeleteJob",
+    "DeleteWorkers",
+    "Deletion",
+    "Event",
+    "EventKind",
+    "ExistingCluster",
+    "FieldChange",
+    "Forbidden",
+    "Head",
+    "Interrupted",
+    "Job",
+    "JobFailedError",
+    "JobState",
+    "LockError",
+    "Manifest",
+    "Plan",
+    "PlanError",
+    "ProviderError",
+    "RayInfraError",
+    "ResourceResult",
+    "ResourceStatus",
+    "SecretRef",
+    "SharedCluster",
+    "Stack",
+    "StalePlanError",
+    "Status",
+    "Submitter",
+    "Unreachable",
+    "WorkerGroup",
+    "__version__",
+    "load",
+    "reap",
+    "run",
+    "var",
+]

@@ -167,6 +167,8 @@ class Reaper(Protocol):
     @property
     def name(self) -> str: ...
 
+    def installed(self) -> bool: ...
+
     def pending(self) -> str:
         """Why it has to be installed or updated; empty if it is in place."""
 

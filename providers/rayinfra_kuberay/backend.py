@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, Live
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, SIZE, Live
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.provider import Body, Connection, Obstacle, Rendered, Target
 from rayinfra_kuberay import logs, obstacles
@@ -124,6 +124,14 @@ class KubeRayBackend(KubernetesStore):
                 raise
 
         retry_conflicts(attempt)
+
+    def delete(self, live: Live) -> None:
+        super().delete(live)
+        if live.kind == BUNDLE:
+            # The garbage collector would do this too, but only after a destroy has returned.
+            for name in bundles.part_names(live.name, int(live.marks.get(SIZE, 0))):
+                with contextlib.suppress(Gone):
+                    self.api.call("DELETE", f"{self.core}/secrets/{name}")
 
     def count_workers(self, cluster: Live, groups: Collection[str]) -> int:
         return len(self.workers(cluster, groups))

@@ -160,7 +160,7 @@ class Client:
             threading.Thread(target=_interrupt, args=(response, stop, ended), daemon=True).start()
             try:
                 pending = b""
-                for chunk in response.stream(amt=None if response.chunked else 1):  # type: ignore[attr-defined]
+                for chunk in response.stream(amt=None if response.chunked else 1):
                     *lines, pending = (pending + chunk).split(b"\n")
                     yield from lines
                 if pending and not stop.is_set():

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -76,12 +76,17 @@ def known_activity(
 
 
 def activity(
-    store: Store, cluster: Live, jobs: Iterable[Live], locked_stack: str | None = None
+    store: Store,
+    cluster: Live,
+    jobs: Iterable[Live],
+    locked_stack: str | None = None,
+    ending: Collection[str] = (),
 ) -> Activity:
-    """All activity: what stored objects show, and what Ray says."""
+    """All activity: what stored objects show, and what Ray says of jobs other than `ending`."""
     jobs = [job for job in jobs if job.job.cluster == cluster.name]
     known = known_activity(cluster, jobs, store.now(), locked_stack)
     listed = {job.job.job_id for job in jobs if not job.job.state.finished and not job.deleting}
+    listed.update(ending)
     try:
         ray_jobs = _answer(store, cluster, "/api/jobs/")
         running = [

@@ -21,6 +21,7 @@ IDLE_SINCE = "idle-since"
 STOPPED = "stopped"
 SETTLED = "settled"
 USED_AT = "used-at"
+SIZE = "size"
 DATA = "data"
 
 

@@ -61,6 +61,7 @@ class Run:
 class Stamp:
     """`kind` and `name` name the stamped object, because KubeRay copies marks to children."""
 
+    # Empty on a shared cluster, which no stack owns.
     stack: str
     address: str
     kind: str
@@ -82,6 +83,10 @@ class Stamp:
     # The declared fields as a tree of keys, without their values.
     fields: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def expires(self) -> bool:
+        return self.ttl is not None or self.idle_ttl is not None
+
     def encode(self) -> str:
         data = {
             key: value
@@ -93,7 +98,7 @@ class Stamp:
                 data[side] = [[stage.target, stage.after] for stage in data[side]]
         if self.run:
             data["run"] = vars(self.run)
-        return to_json({"format": STAMP_FORMAT, **data})
+        return to_json({"format": STAMP_FORMAT, "stack": self.stack, **data})
 
     @classmethod
     def decode(cls, text: str) -> Stamp:

@@ -155,7 +155,7 @@ class _Pass:
 
     def _cluster(self, cluster: Live) -> Iterator[Decision]:
         assert cluster.stamp
-        if cluster.stamp.ttl is None and expiry.idle_ttl(cluster) is None:
+        if not cluster.stamp.expires:
             return
         seen = known_activity(cluster, self.jobs, self.now)
         rule = expiry.due(cluster, seen, self.now)

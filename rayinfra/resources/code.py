@@ -178,6 +178,7 @@ class _Walk:
         self.excludes = GitIgnoreSpec.from_lines(excludes)
 
     def files(self) -> Iterator[_File]:
+        pending: list[tuple[str, str, list[_Rules], tuple[str, ...]]]
         pending = [(str(self.folder), "", self._inherited_rules(), (str(self.folder),))]
         while pending:
             directory, prefix, rules, trail = pending.pop()

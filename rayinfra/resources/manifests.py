@@ -60,7 +60,7 @@ class Manifest(Resource):
     def __attrs_post_init__(self) -> None:
         check(self, "Manifest", body=_object)
         check_resource(self, adopt=checks.flag)
-        if "status" in self.body and self.body["status"]:
+        if self.body.get("status"):
             raise DeclarationError(f"{self.address}: only the server writes status. Remove it.")
 
     @property

@@ -21,10 +21,11 @@ _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, 
 
 @frozen
 class Source:
-    """The stack file that is being run, and the `--var` values for it."""
+    """The stack file that is being run, its `--var` values, and the flags for its provider."""
 
     path: Path
     given: Mapping[str, str] = field(repr=False)
+    flags: Mapping[str, str] = field(factory=dict)
     read: set[str] = field(factory=set)
 
 

@@ -52,6 +52,9 @@ class Installer:
             f"/apis/apps/v1/namespaces/{self._store.namespace}/deployments/{NAME}"
         )
 
+    def installed(self) -> bool:
+        return self._deployment() is not None
+
     def pending(self) -> str:
         deployment = self._deployment()
         if deployment is None:
@@ -88,13 +91,7 @@ class Installer:
         image = self._image or (earlier and ray_container(earlier["spec"])["image"])
         # After an uninstall, clusters are left whose rules it has to keep.
         clusters = self._store.list(CLUSTER)
-        self._grant(
-            [
-                (c.name, c.body)
-                for c in clusters
-                if c.stamp and (c.stamp.ttl, c.stamp.idle_ttl) != (None, None)
-            ]
-        )
+        self._grant([(c.name, c.body) for c in clusters if c.stamp and c.stamp.expires])
         objects = manifests.objects(self._store.namespace, image or manifests.DEFAULT_IMAGE)
         for body in objects:
             self._put(body)

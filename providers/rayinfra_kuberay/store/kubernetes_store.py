@@ -156,9 +156,9 @@ class KubernetesStore:
         }
         if batch_job is None or ended:
             return not waiting
-        if job.job.own_shape and self.get(CLUSTER, job.job.cluster) is None:
-            if any(dig(pod, "status", "phase") == "Running" for pod in waiting):
-                return True  # it has nowhere to submit to, and its log is worth keeping
+        running = any(dig(pod, "status", "phase") == "Running" for pod in waiting)
+        if running and job.job.own_shape and self.get(CLUSTER, job.job.cluster) is None:
+            return True  # it has nowhere to submit to, and its log is worth keeping
         options = {
             "preconditions": {"uid": batch_job["metadata"]["uid"]},
             "propagationPolicy": "Foreground",

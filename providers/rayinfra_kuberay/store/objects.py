@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from rayinfra.lifecycle.clock import parse_time
@@ -108,11 +109,14 @@ def to_live(kind: str, body: Object) -> Live:
 def shape_of(spec: Mapping[str, Any]) -> Shape:
     workers = {}
     for group in spec.get("workerGroupSpecs") or ():
-        sizes = group.get("replicas", 0), group.get("minReplicas", 0)
-        bounds = (
-            (0, 0, 0) if group.get("suspend") else (*sizes, group.get("maxReplicas", UNBOUNDED))
+        size = Group(
+            group.get("replicas", 0),
+            group.get("minReplicas", 0),
+            group.get("maxReplicas", UNBOUNDED),
+            *_cpus_and_gpus(group),
         )
-        workers[group.get("groupName", "")] = Group(*bounds, *_cpus_and_gpus(group))
+        idle = replace(size, replicas=0, minimum=0, maximum=0) if group.get("suspend") else None
+        workers[group.get("groupName", "")] = idle or size
     return Shape(
         Group(1, 1, 1, *_cpus_and_gpus(spec.get("headGroupSpec") or {})),
         workers,

@@ -1,0 +1,5 @@
+"""`python -m rayinfra`."""
+
+from rayinfra.cli import main
+
+main()

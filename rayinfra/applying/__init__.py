@@ -1,0 +1,1 @@
+"""Carrying out a plan: ordered and parallel steps, under the stack's lock."""

@@ -1,0 +1,89 @@
+"""Keeping clusters from being reaped while they are about to be used."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import uuid
+from collections import defaultdict
+from collections.abc import Callable
+
+from attrs import field, frozen
+
+from rayinfra.lifecycle.claims import HOLD_SECONDS, Claim, Claims, Hold
+from rayinfra.lifecycle.errors import Gone, RayInfraError
+from rayinfra.lifecycle.live import CLUSTER, Live
+from rayinfra.lifecycle.store import Store, retry_conflicts
+
+
+@frozen
+class Ticket:
+    cluster: str
+    purpose: str
+    session: bool = False
+    token: str = field(factory=lambda: uuid.uuid4().hex[:12])
+
+
+class Holds:
+    """Holds that stay fresh for as long as this process lives, and lapse soon after it dies."""
+
+    def __init__(self, store: Store, stack: str) -> None:
+        self._store, self._stack = store, stack
+        self._tickets: set[Ticket] = set()
+        self._turns: dict[str, threading.RLock] = defaultdict(threading.RLock)
+        self._closed = threading.Event()
+        threading.Thread(target=self._renew, daemon=True).start()
+
+    def turn(self, name: str) -> threading.RLock:
+        """This process's threads take turns at a cluster, rather than conflict."""
+        return self._turns[name]
+
+    def marks(self, claims: Claims, ticket: Ticket, claim: Claim | None = None) -> dict[str, str]:
+        """The marks that take a hold. They are to be written by compare-and-swap."""
+        now = self._store.now()
+        hold = Hold(self._stack, ticket.purpose, now + HOLD_SECONDS, ticket.session)
+        return (claims.claimed(claim) if claim else claims).held(ticket.token, hold, now).marks()
+
+    def keep(self, ticket: Ticket) -> Ticket:
+        self._tickets.add(ticket)
+        return ticket
+
+    def take(self, ticket: Ticket) -> Live | None:
+        """Hold a cluster that exists. None if it is gone, or going."""
+        cluster = self._edit(ticket, lambda claims: self.marks(claims, ticket))
+        if cluster:
+            self.keep(ticket)
+        return cluster
+
+    def drop(self, ticket: Ticket) -> bool:
+        """False if the cluster has gone meanwhile."""
+        with self.turn(ticket.cluster):
+            self._tickets.discard(ticket)
+            now = self._store.now()
+            return bool(self._edit(ticket, lambda claims: claims.let_go(ticket.token, now).marks()))
+
+    def close(self) -> None:
+        self._closed.set()
+        for ticket in list(self._tickets):
+            with contextlib.suppress(RayInfraError):  # then it lapses
+                self.drop(ticket)
+
+    def _edit(self, ticket: Ticket, marks: Callable[[Claims], dict[str, str]]) -> Live | None:
+        def attempt() -> Live | None:
+            cluster = self._store.get(CLUSTER, ticket.cluster)
+            if cluster is None or cluster.deleting:
+                return None
+            try:
+                return self._store.annotate(cluster, marks(Claims.of(cluster)))
+            except Gone:
+                return None
+
+        with self.turn(ticket.cluster):
+            return retry_conflicts(attempt)
+
+    def _renew(self) -> None:
+        while not self._closed.wait(HOLD_SECONDS / 3):
+            for ticket in list(self._tickets):
+                with self.turn(ticket.cluster), contextlib.suppress(RayInfraError):
+                    if ticket in self._tickets:
+                        self.take(ticket)

@@ -1,0 +1,109 @@
+"""Acquiring and releasing shared clusters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+
+from rayinfra.applying import waits
+from rayinfra.applying.events import EventKind
+from rayinfra.applying.holds import Ticket
+from rayinfra.applying.objects import cluster_result
+from rayinfra.applying.session import Session
+from rayinfra.lifecycle.activity import activity
+from rayinfra.lifecycle.claims import Claims
+from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planning.changes import Change, work_of
+from rayinfra.planning.identity import shared_name
+from rayinfra.planning.shared import Slot, claim_for, shared_stamp, slots
+from rayinfra.resources.clusters import SharedCluster
+
+
+def acquire(
+    session: Session,
+    shared: SharedCluster,
+    needs: tuple[str, ...],
+    purpose: str,
+    *,
+    for_job: bool = False,
+    is_session: bool = False,
+) -> tuple[Live, Ticket]:
+    """Claim and hold one of the clusters, creating it if need be. It may not be ready yet."""
+    backend, holds = session.backend, session.holds
+
+    def attempt() -> tuple[Live, Ticket | None]:
+        usable, _ = slots(shared, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        slot = _least_busy(session, usable) if for_job or is_session else _warmest(usable)
+        rendered = slot.rendered
+        if slot.live and slot.live.deleting:
+            return slot.live, None
+        if backend.reaper:
+            backend.reaper.admit(rendered.name, rendered.body)
+        ticket = Ticket(rendered.name, purpose, is_session)
+        claim = claim_for(session.stack, shared, needs, backend.now())
+        marks = holds.marks(Claims.of(slot.live) if slot.live else Claims(), ticket, claim)
+        if slot.live is None:
+            stamp = shared_stamp(shared, backend.dialect, rendered)
+            cluster = backend.create(rendered, {STAMP: stamp.encode(), **marks})
+            session.emit(EventKind.PROGRESS, shared.address, f"created {cluster.name}")
+            return cluster, holds.keep(ticket)
+        try:
+            return backend.annotate(slot.live, marks), holds.keep(ticket)
+        except Gone as error:
+            raise Conflict(str(error)) from error
+
+    while True:
+        with holds.turn(shared_name(shared, 0)):
+            cluster, ticket = retry_conflicts(attempt)
+        if ticket:
+            session.results[shared.address] = cluster_result(shared.address, cluster)
+            return cluster, ticket
+        session.emit(EventKind.WAITING, shared.address, f"{cluster.name} is being deleted")
+        waits.until_gone(session, shared.address, cluster)
+
+
+def _warmest(usable: Sequence[Slot]) -> Slot:
+    return min(usable, key=lambda slot: (slot.warm is None, slot.live is not None))
+
+
+def _least_busy(session: Session, usable: Sequence[Slot]) -> Slot:
+    """An idle cluster; else a new one; else the one with the least work."""
+    if len(usable) == 1:
+        return usable[0]
+    jobs = session.backend.list(JOB)
+    load: Counter[str] = Counter()
+    for slot in usable:
+        if slot.warm:
+            load[slot.warm.name] = len(activity(session.backend, slot.warm, jobs).work)
+            if not load[slot.warm.name]:
+                return slot
+    return min(
+        usable,
+        key=lambda slot: (slot.live is not None, slot.warm is None, load[slot.rendered.name]),
+    )
+
+
+def build(session: Session, change: Change) -> None:
+    """A cluster that only jobs want is acquired by each of them, when its turn comes."""
+    work = work_of(change)
+    assert isinstance(work.resource, SharedCluster)
+    cluster, ticket = acquire(session, work.resource, work.needed, "its start")
+    if not session.settings.no_wait:
+        cluster = waits.until_ready(session, change.address, cluster)
+    session.results[change.address] = cluster_result(change.address, cluster)
+    session.holds.drop(ticket)
+
+
+def release(session: Session, address: str, name: str) -> None:
+    def attempt() -> None:
+        cluster = session.backend.get(CLUSTER, name)
+        if cluster and Claims.of(cluster).find(session.stack, address):
+            with contextlib.suppress(Gone):
+                claims = Claims.of(cluster).released(session.stack, address)
+                session.backend.annotate(cluster, claims.marks())
+
+    with session.writing():
+        retry_conflicts(attempt)

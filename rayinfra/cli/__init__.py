@@ -1,0 +1,66 @@
+"""The command line. It parses and prints, and decides nothing."""
+
+from __future__ import annotations
+
+import gc
+import os
+import signal
+import sys
+from types import FrameType
+
+import click
+
+from rayinfra.cli import adopting, changing, inspecting
+from rayinfra.cli.output import say_error
+from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.version import __version__
+
+ERROR, INTERRUPTED = 1, 130
+
+
+@click.group(
+    commands=[*changing.COMMANDS, *inspecting.COMMANDS, *adopting.COMMANDS],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="rayinfra", message="%(prog)s %(version)s")
+def rayinfra() -> None:
+    """Plan and apply Ray clusters and jobs, on KubeRay or on this machine.
+
+    Start with `rayinfra init`, then `rayinfra plan`.
+    """
+
+
+def _interrupt(signal_number: int, frame: FrameType | None) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: os._exit(INTERRUPTED))
+    raise KeyboardInterrupt
+
+
+def _run() -> int:
+    try:
+        return int(rayinfra.main(prog_name="rayinfra", standalone_mode=False) or 0)
+    except click.ClickException as error:
+        error.show()
+        return ERROR  # not click's 2, which means pending changes here
+    except (click.Abort, KeyboardInterrupt):
+        return INTERRUPTED
+    except RayInfraError as error:
+        say_error(str(error))
+        return ERROR
+    except Exception as error:
+        if os.environ.get("RAYINFRA_DEBUG"):
+            raise
+        say_error(f"unexpected {error!r}. This is a bug: RAYINFRA_DEBUG=1 shows where it is.")
+        return ERROR
+
+
+def main() -> None:
+    # A plan builds many small objects and no cycles, so looking for cycles that often is waste.
+    gc.set_threshold(200_000)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    code = _run()
+    gc.freeze()
+    sys.exit(code)

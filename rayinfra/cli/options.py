@@ -1,0 +1,101 @@
+"""The options that commands share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from attrs import frozen
+
+from rayinfra import registry
+from rayinfra.loading import DEFAULT_FILE, load, provider_flags
+from rayinfra.provider import Provider
+from rayinfra.stack import Stack
+
+Command = Callable[..., Any]
+
+_FLAGS = ("provider", "namespace", "context", "kubeconfig")
+
+
+@frozen
+class Where:
+    """What the shared options say about the stack and its target."""
+
+    file: str | None
+    stack_name: str | None
+    variables: dict[str, str]
+    flags: dict[str, Any]
+
+    def stack(self) -> Stack:
+        if self.stack_name is None:
+            return load(self.file or DEFAULT_FILE, var=self.variables, **self.flags)
+        if self.file or self.variables:
+            raise click.UsageError("--stack takes the place of FILE and --var. Give only one.")
+        return Stack(self.stack_name, [], self._by_flags(None))
+
+    def provider(self) -> Provider:
+        """That of the stack file, if one is named or there."""
+        has_file = self.file or self.variables or Path(DEFAULT_FILE).is_file()
+        return self._by_flags(self.stack().provider if has_file else None)
+
+    def kuberay(self) -> Provider:
+        if self.flags["provider"] not in (None, registry.KUBERAY):
+            raise click.UsageError("this command is for Kubernetes only. Leave out --provider.")
+        return registry.choose(None, {**provider_flags(**self.flags), "provider": registry.KUBERAY})
+
+    def _by_flags(self, declared: Provider | None) -> Provider:
+        return registry.choose(declared, provider_flags(**self.flags))
+
+
+def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    if not all("=" in pair[1:] for pair in pairs):
+        raise click.BadParameter("write it as NAME=VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    return lambda command: functools.reduce(lambda c, d: d(c), reversed(decorators), command)
+
+
+def target_options(command: Command) -> Command:
+    """Adds the options for the target, and passes them, with FILE and --stack, as `where`."""
+
+    @stacked(
+        click.option(
+            "--provider", metavar="local|kuberay", help="Where to run, whatever the file says."
+        ),
+        click.option("--namespace", "-n", metavar="NAME", help="The Kubernetes namespace."),
+        click.option("--context", metavar="NAME", help="The kubeconfig's context."),
+        click.option("--kubeconfig", type=click.Path(dir_okay=False), help="The kubeconfig file."),
+        click.option(
+            "--var",
+            "variables",
+            multiple=True,
+            metavar="NAME=VALUE",
+            callback=_variables,
+            help="A value for rayinfra.var in the stack file.",
+        ),
+    )
+    @functools.wraps(command)
+    def with_where(**arguments: Any) -> Any:
+        where = Where(
+            arguments.pop("file", None),
+            arguments.pop("stack_name", None),
+            arguments.pop("variables"),
+            {flag: arguments.pop(flag) for flag in _FLAGS},
+        )
+        return command(where, **arguments)
+
+    return with_where
+
+
+file_argument = click.argument("file", required=False, type=click.Path())
+stack_option = click.option(
+    "--stack", "stack_name", metavar="NAME", help="Go by the stack's name, with no stack file."
+)
+version_option = click.option(
+    "--kuberay-version", metavar="X.Y", help="Refuse what that version of KubeRay lacks."
+)

@@ -1,0 +1,43 @@
+"""Writing to the terminal. Users' text stays text."""
+
+from __future__ import annotations
+
+import os
+import re
+import sys
+
+import click
+
+from rayinfra.planning.plan import Plan, lines_of
+from rayinfra.planning.presenting import printable
+
+_COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
+
+
+def styled(text: str, style: str, err: bool = False) -> str:
+    stream = sys.stderr if err else sys.stdout
+    wanted = os.environ.get("FORCE_COLOR") or (stream.isatty() and os.environ.get("TERM") != "dumb")
+    if not (style and text and wanted) or os.environ.get("NO_COLOR"):
+        return text
+    if style in ("bold", "dim"):
+        return click.style(text, bold=style == "bold" or None, dim=style == "dim" or None)
+    return click.style(text, fg=style)
+
+
+def say(text: str = "", style: str = "", err: bool = False) -> None:
+    lines = "\n".join(map(log_text, text.split("\n")))
+    click.echo(styled(lines, style, err), err=err, color=True)
+
+
+def say_error(message: str) -> None:
+    click.echo(styled("Error: ", "red", err=True), err=True, nl=False, color=True)
+    say(message, err=True)
+
+
+def log_text(line: str) -> str:
+    """A line as a terminal would end up showing it, without colours or control characters."""
+    return printable(_COLOUR_CODES.sub("", line).rstrip("\r").rpartition("\r")[2])
+
+
+def show_plan(plan: Plan) -> None:
+    click.echo("\n".join(styled(text, style) for text, style in lines_of(plan)), color=True)

@@ -1,0 +1,100 @@
+"""What the planning of each resource has to hand."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from rayinfra.lifecycle.claims import Claim, Claims
+from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, Live
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.planning.changes import Change
+from rayinfra.planning.diff import declared_keys
+from rayinfra.planning.errors import PlanError
+from rayinfra.planning.graph import Graph
+from rayinfra.planning.snapshot import INVENTORY_ADDRESS, Snapshot
+from rayinfra.provider import Dialect, Rendered
+from rayinfra.resources.base import Resource
+from rayinfra.resources.code import Code
+
+
+@frozen
+class Options:
+    target: tuple[str, ...] = ()
+    replace: tuple[str, ...] = ()
+    destroy: bool = False
+    # Live names of jobs that an approved plan showed as running. They are not submitted again.
+    awaited: tuple[str, ...] = ()
+    # For `rayinfra.run`.
+    ephemeral: bool = False
+
+
+class Context:
+    def __init__(
+        self,
+        stack: str,
+        graph: Graph,
+        snapshot: Snapshot,
+        dialect: Dialect,
+        options: Options,
+        code: Mapping[str, Code],
+        home: str = "",
+        offline: bool = False,
+    ) -> None:
+        self.stack, self.graph, self.snapshot, self.dialect = stack, graph, snapshot, dialect
+        self.options, self.code, self.home, self.offline = options, code, home, offline
+        # The changes of declared resources so far, by address.
+        self.planned: dict[str, Change] = {}
+        # This stack's objects and claims, by address.
+        self.owned: dict[str, list[Live]] = defaultdict(list)
+        self.claims: dict[str, list[tuple[Live, Claim]]] = defaultdict(list)
+        # Shared clusters that an earlier resource of this plan creates.
+        self.starting: set[str] = set()
+        for objects in snapshot.objects.values():
+            for live in objects.values():
+                self._index(live)
+
+    def _index(self, live: Live) -> None:
+        if live.kind == RECORD and live.unreadable:
+            raise PlanError(f"record {live.name} of stack {self.stack}: {live.unreadable}.")
+        if live.stamp is None:
+            return
+        if self.owns(live) and live.stamp.address != INVENTORY_ADDRESS:
+            self.owned[live.stamp.address].append(live)
+        elif live.kind == CLUSTER and not live.stamp.stack and not live.deleting:
+            try:
+                claims: Iterable[Claim] = Claims.of(live).claims
+            except RayInfraError:
+                claims = ()  # it is not reused either, and goes on expiring as it is
+            for claim in claims:
+                if claim.stack == self.stack:
+                    self.claims[claim.address].append((live, claim))
+
+    def owns(self, live: Live) -> bool:
+        stamp = live.stamp
+        return stamp is not None and stamp.stack == self.stack and stamp.home in ("", self.home)
+
+    def stamp(self, resource: Resource, rendered: Rendered, **policies: Any) -> Stamp:
+        return Stamp(
+            self.stack,
+            resource.address,
+            rendered.kind,
+            rendered.name,
+            home="" if rendered.kind in (CLUSTER, JOB) else self.home,
+            depends_on=self.graph.stored_needs(resource.address),
+            prevent_destroy=resource.prevent_destroy,
+            fields=declared_keys(self.dialect, rendered),
+            **policies,
+        )
+
+    def refuse_if_protected(self, address: str, stored: Sequence[Stamp | Claim], what: str) -> None:
+        declared = self.graph.resources.get(address)
+        if any(each.prevent_destroy for each in stored) or (declared and declared.prevent_destroy):
+            raise PlanError(
+                f"{address} has prevent_destroy, but this plan would {what}. To allow that, first "
+                f"apply it with prevent_destroy=False. To keep it, run `rayinfra forget {address}`."
+            )

@@ -1,0 +1,143 @@
+"""A stack's resources and what each depends on."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+from rayinfra.resources.base import Resource, address_of
+from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import Job
+from rayinfra.resources.roles import SecretRef
+
+# Imported where it is used, so that `import rayinfra` and `--help` stay quick.
+if TYPE_CHECKING:
+    import networkx as nx
+
+N = TypeVar("N")
+
+
+class Graph:
+    """All that a stack holds: what it lists, and whatever that refers to."""
+
+    def __init__(self, listed: Sequence[Resource]) -> None:
+        import networkx as nx
+
+        self.listed = frozenset(resource.address for resource in listed)
+        found = _collect(listed)
+        self.needs = {address: _needs(resource, found) for address, resource in found.items()}
+        self._edges: nx.DiGraph[str] = nx.DiGraph()
+        self._edges.add_nodes_from(found)
+        self._edges.add_edges_from((n, a) for a, needs in self.needs.items() for n in needs)
+        try:
+            # Each comes after all that it depends on.
+            self.resources = {a: found[a] for a in nx.topological_sort(self._edges)}
+        except nx.NetworkXUnfeasible:
+            cycle = [edge[0] for edge in nx.find_cycle(self._edges.reverse(copy=False))]
+            raise DeclarationError(
+                f"dependency cycle: {' -> '.join([*cycle, cycle[0]])}. Each depends on the next; "
+                "remove one of these from depends_on."
+            ) from None
+
+    def with_dependencies(self, addresses: Iterable[str]) -> set[str]:
+        return reachable(self._edges.reverse(copy=False), addresses)
+
+    def stored_needs(self, address: str) -> tuple[str, ...]:
+        """What to stamp. An ExistingCluster has no stamp, so its needs go to its dependents."""
+        needs, pending = set(), list(self.needs[address])
+        while pending:
+            need = pending.pop()
+            if need not in needs and isinstance(self.resources[need], ExistingCluster):
+                pending += self.needs[need]
+            needs.add(need)
+        return tuple(sorted(needs))
+
+    def mermaid(self) -> str:
+        ids = {address: f"n{index}" for index, address in enumerate(self.resources)}
+        lines = [f'  {ids[address]}["{address}"]' for address in self.resources]
+        lines += [f"  {ids[first]} --> {ids[then]}" for first, then in self._edges.edges]
+        return "\n".join(["flowchart LR", *lines])
+
+    def dot(self) -> str:
+        lines = [f'  "{address}";' for address in self.resources]
+        lines += [f'  "{first}" -> "{then}";' for first, then in self._edges.edges]
+        return "\n".join(["digraph {", "  rankdir=LR;", *lines, "}"])
+
+
+def reachable(edges: nx.DiGraph[N], starts: Iterable[N]) -> set[N]:
+    import networkx as nx
+
+    layers = nx.bfs_layers(edges, [start for start in starts if start in edges])
+    return {address for layer in layers for address in layer}
+
+
+def suggest(unknown: str, known: Collection[str]) -> str:
+    by_name = [address for address in known if address.partition(".")[2] == unknown]
+    close = by_name or difflib.get_close_matches(unknown, known, n=1)
+    return f"Did you mean {close[0]}?" if close else "`rayinfra graph` lists the addresses."
+
+
+def spec_of(resource: Resource) -> ClusterSpec | None:
+    """The spec of the cluster that the resource itself brings about."""
+    if isinstance(resource, Cluster | SharedCluster):
+        return resource.spec
+    own = resource.cluster if isinstance(resource, Job) else None
+    return own if isinstance(own, ClusterSpec) else None
+
+
+def env_values(resource: Resource) -> Iterator[str | SecretRef]:
+    spec = spec_of(resource)
+    if spec:
+        yield from spec.env.values()
+        for node in nodes(spec):
+            yield from node.env.values()
+    if isinstance(resource, Job):
+        yield from resource.env.values()
+        yield from resource.submitter.env.values()
+
+
+def _references(resource: Resource) -> list[Resource | str]:
+    cluster = resource.cluster if isinstance(resource, Job) else None
+    return [*resource.depends_on, *([cluster] if isinstance(cluster, Resource) else [])]
+
+
+def _collect(listed: Sequence[Resource]) -> dict[str, Resource]:
+    found: dict[str, Resource] = {}
+    for resource in listed:
+        if found.setdefault(resource.address, resource) is not resource:
+            raise _duplicate(resource)
+    pending, seen = list(found.values()), {id(resource) for resource in listed}
+    for resource in pending:
+        for other in _references(resource):
+            if isinstance(other, Resource) and id(other) not in seen:
+                seen.add(id(other))
+                pending.append(other)
+                # A function may well build one cluster's value for each job that runs on it.
+                if (
+                    first := found.setdefault(other.address, other)
+                ) is not other and first != other:
+                    raise _duplicate(other)
+    return found
+
+
+def _duplicate(resource: Resource) -> DeclarationError:
+    return DeclarationError(
+        f"{resource.address} is declared twice (a duplicate). Rename one, or use one value for both."
+    )
+
+
+def _needs(resource: Resource, found: Mapping[str, Resource]) -> tuple[str, ...]:
+    needs = [address_of(other) for other in _references(resource)]
+    for need in needs:
+        if need not in found:
+            raise DeclarationError(
+                f"{resource.address} depends on {need!r}, which the stack does not hold. "
+                + suggest(need, found)
+            )
+    spec = spec_of(resource)
+    secrets = [value.name for value in env_values(resource) if isinstance(value, SecretRef)]
+    secrets += spec.image_pull_secrets if spec else ()
+    needs += [address for name in secrets if (address := f"secret.{name}") in found]
+    return tuple(dict.fromkeys(needs))

@@ -1,0 +1,80 @@
+"""`ignore_changes`: which fields its patterns mean."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from attrs import fields
+
+from rayinfra.provider import Path
+from rayinfra.resources.base import Resource
+from rayinfra.resources.clusters import Cluster, ClusterSpec
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import Job
+from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.roles import GPU_RESOURCE, WorkerGroup
+
+_EVERYTHING = ("*", "all")
+_NOT_FIELDS = {"name", "spec", "adopt", "ignore_changes", "prevent_destroy"}
+_ROLE_FIELDS = {field.name for field in fields(WorkerGroup)} - _NOT_FIELDS
+_CLUSTER_FIELDS = {
+    *_ROLE_FIELDS,
+    *(field.name for kind in (Cluster, ClusterSpec) for field in fields(kind)),
+    *("metadata", "headGroupSpec", "workerGroupSpecs", "autoscalerOptions"),
+} - _NOT_FIELDS
+_JOB_FIELDS = {
+    *("entrypoint", "working_dir", "runtime_env", "env", "image", "triggers", "depends_on"),
+    *("labels", "annotations", "metadata", "deletion", "timeout", "start_timeout", "retries"),
+}
+
+
+def _plain(name: str) -> str:
+    return name.replace("[", ".").replace("]", "").replace("..", ".").removeprefix("spec.")
+
+
+class Ignored:
+    """A pattern is a field's name as a plan shows it, or a start of one. `*` is any part."""
+
+    def __init__(self, resource: Resource) -> None:
+        self._patterns = [
+            "*" if pattern in _EVERYTHING else _plain(pattern)
+            for pattern in resource.ignore_changes
+        ]
+        if not isinstance(resource, Manifest):
+            known = _JOB_FIELDS if isinstance(resource, Job) else _CLUSTER_FIELDS
+            for pattern in self._patterns:
+                _check(pattern, known, whole_only=isinstance(resource, Job))
+
+    def covers(self, name: Sequence[str], path: Path = ()) -> bool:
+        return bool(self._patterns) and any(
+            fnmatchcase(spelling, pattern) or fnmatchcase(spelling, f"{pattern}.*")
+            for spelling in _spellings(tuple(name), path)
+            for pattern in self._patterns
+        )
+
+
+def _check(pattern: str, known: set[str], whole_only: bool) -> None:
+    parts = pattern.split(".")
+    in_role = parts[{"head": 1, "workers": 2}.get(parts[0], len(parts)) :]
+    unknown = "*" not in parts[0] and parts[0] not in known
+    unknown |= bool(in_role) and "*" not in in_role[0] and in_role[0] not in _ROLE_FIELDS
+    unknown |= (
+        whole_only and len(parts) > 1 and parts[0] not in ("labels", "annotations", "metadata")
+    )
+    if unknown:
+        raise DeclarationError(
+            f"ignore_changes: {pattern!r} names no field, so it would have no effect. Use one "
+            f"as the plan shows it, starting with: {', '.join(sorted(known))}."
+        )
+
+
+def _spellings(name: Path, path: Path) -> list[str]:
+    """With and without its role, and a size also by the argument that sets it."""
+    split = {"head": 1, "workers": 2}.get(name[0], 0)
+    role, rest = name[:split], name[split:]
+    forms = [rest]
+    if len(rest) == 2 and rest[0] in ("requests", "limits"):
+        forms.append(("gpu" if rest[1] == GPU_RESOURCE else rest[1],))
+    names = [".".join(prefix + form) for form in forms for prefix in (role, ())]
+    return [_plain(spelling) for spelling in (*names, ".".join(path)) if spelling]

@@ -1,0 +1,172 @@
+"""A plan."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+
+from attrs import field, frozen
+
+from rayinfra.lifecycle.live import JOB
+from rayinfra.lifecycle.stamps import digest
+from rayinfra.planning import presenting
+from rayinfra.planning.changes import REAPER, SHARED, Action, Change, work_of
+from rayinfra.planning.context import Options
+from rayinfra.planning.errors import BusyError, StalePlanError
+from rayinfra.provider import Dialect, Target
+
+
+@frozen
+class Basis:
+    """What a plan was made from, and for."""
+
+    target: Target
+    dialect: Dialect
+    options: Options
+    # All changes, no-ops included.
+    changes: Sequence[Change]
+    needs: Mapping[str, Sequence[str]]
+    # The stack declares nothing, and this is no destroy.
+    emptied: bool = False
+    # An interrupted apply has left something behind that is no resource.
+    untidy: bool = False
+
+
+@frozen
+class Plan:
+    """What apply would do. `str(plan)` is what `rayinfra plan` prints."""
+
+    stack: str
+    _basis: Basis = field(repr=False, alias="basis")
+
+    @property
+    def target(self) -> str:
+        return self._basis.target.description
+
+    @property
+    def changes(self) -> list[Change]:
+        """Without the resources that stay as they are."""
+        return [change for change in self._basis.changes if change.action is not Action.NO_OP]
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self.changes)
+
+    def __str__(self) -> str:
+        return "\n".join(line.text for line in lines_of(self))
+
+    def to_json(self) -> str:
+        """A JSON document in Terraform's shape."""
+        basis = self._basis
+        document = presenting.document(self.stack, self.target, basis.changes, basis.dialect)
+        return json.dumps(document, indent=2)
+
+    def to_markdown(self) -> str:
+        """For a comment on a pull request."""
+        return presenting.markdown(self.stack, lines_of(self))
+
+
+def basis_of(plan: Plan) -> Basis:
+    return plan._basis
+
+
+def lines_of(plan: Plan) -> list[presenting.Line]:
+    basis = basis_of(plan)
+    warnings = []
+    if basis.emptied:
+        warnings.append("The stack declares nothing, so apply refuses this without --force.")
+    if basis.options.target:
+        warnings.append("This plan covers only what --target names, so it may leave changes out.")
+    return presenting.lines(plan.stack, plan.target, basis.changes, warnings)
+
+
+def refuse_unforced(plan: Plan) -> None:
+    """Raise if the plan needs `force`."""
+    if basis_of(plan).emptied:
+        raise BusyError(
+            f"stack {plan.stack} declares nothing, so this would delete all that it has. If that "
+            "is what you want, run `rayinfra destroy`, or pass --force."
+        )
+    busy = [change for change in plan.changes if change.busy]
+    if busy:
+        raise busy_error({change.address: change.busy for change in busy})
+
+
+def busy_error(work: Mapping[str, Sequence[str]]) -> BusyError:
+    listing = "".join(f"\n  {address}: {item}" for address, items in work.items() for item in items)
+    return BusyError(
+        f"this would end running work:{listing}\nWait for it to finish, or pass --force to end it."
+    )
+
+
+@frozen
+class Approval:
+    """What was agreed to: digests that hold no secret, by which a later plan is recognised."""
+
+    stack: str
+    target: str
+    options: Options
+    salt: str
+    digests: Mapping[str, str]
+
+    @classmethod
+    def of(cls, plan: Plan, salt: str = "") -> Approval:
+        basis = basis_of(plan)
+        digests = {}
+        for change in basis.changes:
+            if facts := _relied_on(change):
+                removal = change.action in (Action.DELETE, Action.RELEASE)
+                key = (
+                    f"{change.address} ({change.action} {change.name})"
+                    if removal
+                    else change.address
+                )
+                digests[key] = digest([salt, facts], 24)
+        awaited = [c.name for c in basis.changes if work_of(c).kind == JOB and work_of(c).wait]
+        options = Options(
+            basis.options.target, basis.options.replace, basis.options.destroy, tuple(awaited)
+        )
+        return cls(plan.stack, basis.target.identity, options, salt, digests)
+
+    def verify(self, fresh: Plan) -> None:
+        now = Approval.of(fresh, self.salt)
+        if (now.stack, now.target) != (self.stack, self.target):
+            raise StalePlanError(
+                f"the plan is for stack {self.stack} on {self.target}, but the target is now stack "
+                f"{now.stack} on {now.target}. Plan again."
+            )
+        # A claim that has expired, or a reaper that someone has installed, leaves less to do.
+        done = ("reaper.", "shared_cluster.")
+        changed = [key for key, value in now.digests.items() if self.digests.get(key) != value]
+        changed += [
+            key for key in self.digests if key not in now.digests and not key.startswith(done)
+        ]
+        if changed:
+            more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
+            raise StalePlanError(
+                f"the plan is stale: the declaration, the code or the live object of "
+                f"{', '.join(changed[:5])}{more} has changed since it was made. Plan again."
+            )
+
+
+def _relied_on(change: Change) -> object:
+    """No status, no version and nothing that the autoscaler writes."""
+    work = work_of(change)
+    if work.kind == REAPER:
+        return None if change.action is Action.NO_OP else "install"
+    stamp = work.stamp.encode() if work.stamp else None
+    body = work.rendered.body if work.rendered else None
+    if work.kind == SHARED:
+        # Create against reuse is settled at apply.
+        return (
+            None
+            if change.action is Action.NO_OP
+            else [change.name.rpartition("-")[0], work.stamp and work.stamp.idle_ttl]
+        )
+    edits = sorted(work.diff.edits.values())
+    if work.kind == JOB:
+        # Whether the earlier run is still there to be deleted does not matter.
+        action = Action.CREATE if change.action is Action.REPLACE else change.action
+        return [action, change.name, stamp, body, edits]
+    uid = work.live.uid if work.live and change.action is not Action.CREATE else None
+    return [change.action, uid, stamp, body, edits]

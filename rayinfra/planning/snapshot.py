@@ -1,0 +1,54 @@
+"""What was live when a plan was made."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+
+from attrs import field, frozen
+
+from rayinfra.lifecycle.live import DATA, RECORD, STAMP, Live
+from rayinfra.lifecycle.stamps import Stamp, to_json
+from rayinfra.planning.errors import PlanError
+
+INVENTORY_FORMAT = 1
+INVENTORY_ADDRESS = "stack"
+
+
+@frozen
+class Snapshot:
+    now: float
+    # By kind and name. Clusters, jobs and manifests of every owner; records of this stack only.
+    objects: Mapping[str, Mapping[str, Live]] = field(factory=dict, repr=False)
+
+    def find(self, kind: str, name: str) -> Live | None:
+        return self.objects.get(kind, {}).get(name)
+
+    def all(self, kind: str) -> Iterable[Live]:
+        return self.objects.get(kind, {}).values()
+
+
+def inventory_name(stack: str) -> str:
+    """The record of the kinds of manifest that a stack has used: where to look for its objects."""
+    return f"rayinfra-stack-{stack}"
+
+
+def inventory_marks(stack: str, kinds: Iterable[str]) -> dict[str, str]:
+    return {
+        STAMP: Stamp(stack, INVENTORY_ADDRESS, RECORD, inventory_name(stack)).encode(),
+        DATA: to_json({"format": INVENTORY_FORMAT, "kinds": sorted(kinds)}),
+    }
+
+
+def inventory_kinds(inventory: Live | None) -> set[str]:
+    if inventory is None:
+        return set()
+    try:
+        data = json.loads(inventory.marks[DATA])
+        if data["format"] <= INVENTORY_FORMAT:
+            return set(data["kinds"])
+    except (ValueError, TypeError, KeyError):
+        pass
+    raise PlanError(
+        f"record {inventory.name} is damaged, or comes from a newer rayinfra. Upgrade rayinfra."
+    )

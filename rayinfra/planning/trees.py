@@ -1,0 +1,150 @@
+"""Comparing and editing bodies, as trees of keys. Empty counts as absent."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from rayinfra.provider import Body, Path
+
+Keys = dict[str, Any]
+
+_ITEM_NAMES = ("groupName", "name")
+# The order of these matters: Ray runs in the first container.
+_ORDERED_LISTS = ("containers", "initContainers")
+# Others add entries to these, so one that is no longer declared does not take the rest along.
+_SHARED_MAPS = ("labels", "annotations", "metadata")
+_EMPTY: tuple[Any, ...] = (None, "", {}, [])
+
+
+class Difference(NamedTuple):
+    path: Path
+    before: Any
+    after: Any
+    # What to copy or remove as a whole to make this change: `path`, or a start of it.
+    root: Path
+
+
+def _item_name(key: str, *lists: Any) -> str | None:
+    """The key that tells the items of these lists apart; None if only their position does."""
+    present = [items for items in lists if _is_list_of_dicts(items)]
+    if key in _ORDERED_LISTS or not present:
+        return None
+    for name in _ITEM_NAMES:
+        if all(name in item for items in present for item in items) and all(
+            len({str(item[name]) for item in items}) == len(items) for items in present
+        ):
+            return name
+    return None
+
+
+def _is_list_of_dicts(node: Any) -> bool:
+    return type(node) is list and bool(node) and all(type(item) is dict for item in node)
+
+
+def _children(node: Any, item_name: str | None) -> Mapping[str, Any] | None:
+    """None for a single value."""
+    if type(node) is dict:
+        return node
+    if not _is_list_of_dicts(node):
+        return None
+    return {f"[{item[item_name] if item_name else i}]": item for i, item in enumerate(node)}
+
+
+def keys_of(node: Any, key: str = "") -> Keys:
+    """The tree without its values, which is what a stamp keeps."""
+    children = node if type(node) is dict else _children(node, _item_name(key, node))
+    keys: Keys = {}
+    for name, child in (children or {}).items():
+        if type(child) is dict or _is_list_of_dicts(child):
+            if below := keys_of(child, name):
+                keys[name] = below
+        elif child not in _EMPTY:
+            keys[name] = 0
+    return keys
+
+
+def holds(keys: Any, path: Path) -> bool:
+    for key in path:
+        if not keys or key not in keys:
+            return False
+        keys = keys[key]
+    return True
+
+
+def leaves(body: Body) -> Iterator[tuple[Path, Any]]:
+    return ((change.path, change.after) for change in differences(body, {}, {}))
+
+
+def differences(desired: Body, live: Body, stamped: Keys) -> list[Difference]:
+    """Over the paths that are declared now, or were when the object was stamped."""
+    found: list[Difference] = []
+    _compare(dict(desired), dict(live), stamped, (), None, found)
+    return found
+
+
+def _compare(
+    desired: Any, live: Any, stamped: Any, path: Path, root: Path | None, found: list[Difference]
+) -> None:
+    is_list = type(desired) is list or type(live) is list
+    item_name = _item_name(path[-1], desired, live) if is_list else None
+    wanted, present = _children(desired, item_name), _children(live, item_name)
+    if (wanted is None and desired not in _EMPTY) or (present is None and live not in _EMPTY):
+        before, after = (None if value in _EMPTY else value for value in (live, desired))
+        found.append(Difference(path, before, after, root or path))
+        return
+    wanted, present = wanted or {}, present or {}
+    if root is None and len(path) > 1 and not item_name and path[-1] not in _SHARED_MAPS:
+        comes_or_goes = not wanted or not present
+        if comes_or_goes or (is_list and len(wanted) != len(present)):
+            root = path
+    stamped = stamped or {}
+    for key, value in wanted.items():
+        # Equal subtrees, which most are, cost one comparison.
+        if value != present.get(key) and (root or key in stamped or _says_something(value)):
+            _compare(value, present.get(key), stamped.get(key), (*path, key), root, found)
+    for key in present if root else stamped:
+        if key not in wanted and key in present:
+            _compare(None, present[key], stamped.get(key), (*path, key), root, found)
+
+
+def _says_something(value: Any) -> bool:
+    return any(map(_says_something, value.values())) if type(value) is dict else value not in _EMPTY
+
+
+def carried(live: Body, desired: Body, roots: Iterable[Path]) -> dict[str, Any]:
+    """A copy of `live` in which each root is as in `desired`. All else stays, in its place."""
+    result = copy.deepcopy(dict(live))
+    for root in roots:
+        _carry(result, dict(desired), root, "")
+    return result
+
+
+def _carry(target: Any, source: Any, path: Path, parent_key: str) -> None:
+    key, rest = path[0], path[1:]
+    item_name = _item_name(parent_key, source, target)
+    value = (_children(source, item_name) or {}).get(key)
+    place: Any = key
+    exists = key in target
+    if type(target) is list:
+        names = list(_children(target, item_name) or {})
+        exists = key in names
+        place = names.index(key) if exists else len(target)
+    if rest and exists and target[place] is not None:
+        _carry(target[place], value, rest, key)
+    elif value in _EMPTY:
+        if exists:
+            del target[place]
+    else:
+        fresh = type(value)() if rest else copy.deepcopy(value)
+        if type(target) is list and not exists:
+            target.append(fresh)
+        else:
+            target[place] = fresh
+        if rest:
+            _carry(fresh, value, rest, key)
+    if type(target) is dict and parent_key.startswith("["):
+        # An empty choice, such as a volume's `emptyDir: {}`, cannot stay beside the new one.
+        for name in [n for n, v in target.items() if v == {} and n not in (source or {})]:
+            del target[name]

@@ -1,0 +1,264 @@
+"""The stack: the unit of ownership, and all that can be done with it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, overload
+
+from attrs import field, frozen
+
+from rayinfra import registry
+from rayinfra.applying import applier
+from rayinfra.applying.results import ApplyResult, ResourceResult
+from rayinfra.applying.session import OnEvent, Session, Settings
+from rayinfra.observing import make_plan
+from rayinfra.operating import connecting, forgetting, jobs, offline
+from rayinfra.operating.status import Status, stack_status
+from rayinfra.planning import saved
+from rayinfra.planning.changes import Change
+from rayinfra.planning.context import Options
+from rayinfra.planning.errors import PlanError
+from rayinfra.planning.graph import Graph, suggest
+from rayinfra.planning.plan import Approval, Plan
+from rayinfra.planning.secrets import Secrets
+from rayinfra.provider import Backend, Connection, Dialect, Provider
+from rayinfra.resources import checks
+from rayinfra.resources.base import Resource, address_of
+from rayinfra.resources.checks import check, optional
+from rayinfra.resources.clusters import AnyCluster, Cluster, ExistingCluster, SharedCluster
+from rayinfra.resources.code import CodeReader
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import Job
+from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.units import Duration
+from rayinfra.resources.variables import Source, current_source
+
+Addresses = Resource | str | Iterable[Resource | str]
+
+
+def _addresses(given: Addresses) -> tuple[str, ...]:
+    return tuple(map(address_of, [given] if isinstance(given, Resource | str) else given))
+
+
+def _provider(value: object) -> object:
+    if isinstance(value, type) or not isinstance(value, Provider):
+        raise ValueError("expected a provider, like Local() or KubeRay().")
+    return value
+
+
+@frozen(slots=False)
+class Stack:
+    """Holds what it lists and whatever that refers to. Without a provider, it runs locally.
+
+    `root` is the base of relative paths: by default the stack file's folder, else the current one.
+    """
+
+    name: str
+    resources: Sequence[Resource] = ()
+    provider: Provider | None = None
+    root: str | os.PathLike[str] | None = field(default=None, kw_only=True)
+    _source: Source | None = field(init=False, factory=current_source, repr=False, eq=False)
+    _graph: Graph = field(init=False, repr=False, eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        base = self._source.path.parent if self._source else Path.cwd()
+        check(
+            self,
+            f"Stack({self.name!r})",
+            name=checks.name(63),
+            resources=checks.sequence(
+                checks.instance(Job, Cluster, SharedCluster, ExistingCluster, Manifest)
+            ),
+            provider=optional(_provider),
+            root=lambda root: base / checks.instance(str, os.PathLike)(root or "."),
+        )
+        object.__setattr__(self, "_graph", Graph(self.resources))
+
+    def plan(
+        self,
+        *,
+        target: Addresses = (),
+        replace: Addresses = (),
+        destroy: bool = False,
+        out: str | os.PathLike[str] | None = None,
+    ) -> Plan:
+        """What apply would do. It writes nothing, but for the saved plan `out`."""
+        options = Options(_addresses(target), _addresses(replace), destroy)
+        with closing(self._open()) as backend:
+            reader = self._reader(backend.dialect)
+            plan = make_plan(backend, self.name, self._graph, options, reader, self._source)
+        if out is not None:
+            saved.save(plan, Path(out), self._source, self._secrets)
+        return plan
+
+    def apply(
+        self,
+        plan: Plan | str | os.PathLike[str] | None = None,
+        *,
+        target: Addresses = (),
+        replace: Addresses = (),
+        parallelism: int = 10,
+        force: bool = False,
+        no_wait: bool = False,
+        lock_timeout: Duration = "1m",
+        wait_timeout: Duration | None = None,
+        on_event: OnEvent | None = None,
+    ) -> ApplyResult:
+        """Carry out a plan, a saved plan, or else a new one. Raises `ApplyError` if a step fails.
+
+        A plan that has gone stale is refused. `force` ends running work that is in the way.
+        """
+        settings = Settings(parallelism, force, no_wait, lock_timeout, wait_timeout, on_event)
+        if plan is None:
+            return self._apply(Options(_addresses(target), _addresses(replace)), settings)
+        if target or replace:
+            raise DeclarationError("a plan fixes --target and --replace. Give them when planning.")
+        approval = Approval.of(plan) if isinstance(plan, Plan) else saved.read(Path(plan)).approval
+        return self._apply(approval.options, settings, approval)
+
+    def destroy(
+        self,
+        *,
+        target: Addresses = (),
+        parallelism: int = 10,
+        force: bool = False,
+        no_wait: bool = False,
+        lock_timeout: Duration = "1m",
+        wait_timeout: Duration | None = None,
+        on_event: OnEvent | None = None,
+    ) -> ApplyResult:
+        """Delete all that the stack owns, declared or not, and release its shared clusters."""
+        settings = Settings(parallelism, force, no_wait, lock_timeout, wait_timeout, on_event)
+        return self._apply(Options(_addresses(target), destroy=True), settings)
+
+    def status(self) -> Status:
+        """What runs, who uses it, and when it goes."""
+        with closing(self._open()) as backend:
+            return stack_status(backend, self.name, self._graph, self._secrets)
+
+    @overload
+    def logs(self, job: Job | str, *, follow: Literal[False] = False) -> str: ...
+    @overload
+    def logs(self, job: Job | str, *, follow: Literal[True]) -> Iterator[str]: ...
+    def logs(self, job: Job | str, *, follow: bool = False) -> str | Iterator[str]:
+        """A job's log. With `follow`, its lines as they come, until the job ends."""
+
+        def lines() -> Iterator[str]:
+            with self._session() as session:
+                yield from jobs.log_lines(session, _job_address(job), follow)
+
+        return lines() if follow else "".join(f"{line}\n" for line in lines())
+
+    def cancel(self, job: Job | str) -> ResourceResult:
+        """Stop a job, and wait until it has ended. The next apply runs it again."""
+        with self._session() as session:
+            return jobs.cancel(session, _job_address(job))
+
+    def forget(self, resource: Resource | str, *, lock_timeout: Duration = "1m") -> None:
+        """Give up ownership, and delete nothing. The resource's expiry rules end too."""
+        with self._session(Settings(lock_timeout=lock_timeout)) as session:
+            forgetting.forget(session, self._graph, address_of(resource))
+
+    @contextmanager
+    def connect(
+        self, cluster: AnyCluster | Job | str, *, on_event: OnEvent | None = None
+    ) -> Iterator[Connection]:
+        """Acquire a cluster, tunnel to it, and keep it from expiring until the block ends.
+
+        Inside the block, the environment has the token, so `ray.init(cluster.address)` works.
+        """
+        resource, settings = self._find(cluster), Settings(on_event=on_event)
+        if isinstance(resource, Cluster | SharedCluster):
+            self._start_if_absent(resource, on_event)
+        with self._session(settings) as session:
+            live = connecting.hold(session, self._graph, resource)
+            with session.backend.tunnel(live) as connection, connecting.credentials(connection):
+                yield connection
+
+    @contextmanager
+    def dashboard(self, cluster: AnyCluster | Job | str, *, port: int = 0) -> Iterator[Connection]:
+        """A tunnel to a running cluster, or to a job's. It neither starts it nor keeps it alive."""
+        with self._session() as session:
+            live = connecting.find(session, self._find(cluster))
+            with session.backend.tunnel(live, port) as connection:
+                yield connection
+
+    def validate(self, *, kuberay_version: str | None = None) -> list[str]:
+        """Run every check that needs no target. Returns the notes that a plan would have."""
+        provider = self._kuberay() if kuberay_version else self._chosen
+        changes = self._first_plan(provider.offline(kuberay_version))
+        return [f"{change.address}: {note}" for change in changes for note in change.notes]
+
+    def render(self, *, kuberay_version: str | None = None) -> str:
+        """The stack as Kubernetes YAML. Unlike a plan, this holds the values of secrets."""
+        dialect = self._kuberay().offline(kuberay_version)
+        return offline.to_yaml(offline.documents(self.name, self._first_plan(dialect), dialect))
+
+    def graph(self, *, format: Literal["mermaid", "dot"] = "mermaid") -> str:
+        """The dependencies. An arrow leads from a resource to one that waits for it."""
+        if format not in ("mermaid", "dot"):
+            raise DeclarationError(f'graph: format is "mermaid" or "dot", not {format!r}.')
+        return self._graph.dot() if format == "dot" else self._graph.mermaid()
+
+    @cached_property
+    def _chosen(self) -> Provider:
+        return registry.choose(self.provider, self._source.flags if self._source else {})
+
+    @cached_property
+    def _secrets(self) -> Secrets:
+        return Secrets(self._graph.resources.values())
+
+    def _kuberay(self) -> Provider:
+        flags = self._source.flags if self._source else {}
+        return registry.choose(self.provider, {**flags, "provider": registry.KUBERAY})
+
+    def _open(self) -> Backend:
+        return self._chosen.open()
+
+    def _reader(self, dialect: Dialect) -> CodeReader:
+        return CodeReader(Path(self.root or "."), dialect.code_limit)
+
+    def _first_plan(self, dialect: Dialect) -> list[Change]:
+        return offline.first_plan(self.name, self._graph, dialect, self._reader(dialect))
+
+    @contextmanager
+    def _session(self, settings: Settings | None = None) -> Iterator[Session]:
+        with (
+            closing(self._open()) as backend,
+            closing(Session(backend, self.name, settings or Settings(), self._secrets)) as session,
+        ):
+            yield session
+
+    def _apply(
+        self, options: Options, settings: Settings, approval: Approval | None = None
+    ) -> ApplyResult:
+        with self._session(settings) as session:
+            backend = session.backend
+            reader = self._reader(backend.dialect)
+            return applier.apply(
+                session,
+                lambda: make_plan(backend, self.name, self._graph, options, reader, self._source),
+                approval,
+            )
+
+    def _start_if_absent(self, cluster: Cluster | SharedCluster, on_event: OnEvent | None) -> None:
+        """A cluster that exists is used as it is: connecting never replaces one."""
+        plan = self.plan(target=cluster)
+        actions = {c.action for c in plan.changes if c.address == cluster.address}
+        if actions & {"create", "reuse"}:
+            self.apply(target=cluster, on_event=on_event)
+
+    def _find(self, wanted: Resource | str) -> Resource:
+        resources, name = self._graph.resources, address_of(wanted)
+        for address in (name, f"cluster.{name}", f"shared_cluster.{name}", f"job.{name}"):
+            if address in resources:
+                return resources[address]
+        raise PlanError(f"stack {self.name} holds no {name}. {suggest(name, resources)}")
+
+
+def _job_address(job: Job | str) -> str:
+    return f"job.{address_of(job).removeprefix('job.')}"
