@@ -106,7 +106,8 @@ def _explain(error: BaseException, path: Path, shown: Path) -> str:
     name, line = own[-1][0], own[-1][1]
     linecache.checkcache(name)
     where = shown if name == str(path) else os.path.relpath(name)
-    return f"{where}, line {line}: {cause}\n    {_without_secrets(linecache.getline(name, line).strip())}"
+    code = _without_secrets(linecache.getline(name, line).strip())
+    return f"{where}, line {line}: {cause}\n    {code}"
 
 
 def _is_users(name: str, stack_file: Path) -> bool:

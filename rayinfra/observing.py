@@ -142,7 +142,5 @@ def _reaper_change(reaper: Reaper, changes: Collection[Change]) -> Change:
         reaper.name,
         Work(REAPER),
         f"{swept[0].address} needs it, and {pending}",
-        rules=(
-            "one small pod for the namespace, owned by no stack; `rayinfra reap --uninstall` removes it",
-        ),
+        rules=("one small pod that no stack owns, kept until `rayinfra reap --uninstall`",),
     )

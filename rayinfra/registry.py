@@ -16,9 +16,8 @@ def by_name(name: str) -> Provider:
 
     installed = entry_points(group=_GROUP)
     if name not in installed.names:
-        raise DeclarationError(
-            f"there is no provider named {name!r}. Use one of: {', '.join(sorted(installed.names))}."
-        )
+        names = ", ".join(sorted(installed.names))
+        raise DeclarationError(f"there is no provider named {name!r}. Use one of: {names}.")
     provider: Provider = installed[name].load()()
     return provider
 

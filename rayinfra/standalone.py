@@ -89,8 +89,8 @@ def _check_standalone(job: Job, graph: Graph) -> None:
         resource.depends_on or resource.prevent_destroy for resource in graph.resources.values()
     ):
         raise DeclarationError(
-            f"{job.address}: rayinfra.run runs one job and keeps nothing, so it takes no depends_on "
-            "or prevent_destroy. Remove them, or apply a Stack."
+            f"{job.address}: rayinfra.run runs one job and keeps nothing, so it takes no "
+            "depends_on or prevent_destroy. Remove them, or apply a Stack."
         )
     ends = all(any(stage.target != WORKERS for stage in side) for side in stages(job))
     if isinstance(job.cluster, ClusterSpec) and not ends:

@@ -103,7 +103,7 @@ def _container_problems(role: str, container: Object, pod: str) -> Iterator[str]
     elif "OOMKilled" in (ended.get("reason"), before.get("reason")):
         yield f"{role} ran out of memory (OOMKilled). Raise its memory."
     elif reason == "CrashLoopBackOff":
-        yield f"{role} keeps crashing (CrashLoopBackOff, exit code {before.get('exitCode')}). {look}"
+        yield f"{role} keeps crashing ({reason}, exit code {before.get('exitCode')}). {look}"
     elif reason.endswith("Error"):
         yield f"{role} cannot start ({reason}): {waiting.get('message')}"
     elif ended.get("exitCode"):

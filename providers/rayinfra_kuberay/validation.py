@@ -124,7 +124,7 @@ def _auth(spec: Spec) -> Iterator[str]:
     if options.get("enableK8sTokenAuth") and not (
         token and ray_release(spec) >= (2, 55) and not options.get("secretName")
     ):
-        yield "authOptions.enableK8sTokenAuth needs token mode, Ray 2.55 or later and no secretName."
+        yield "authOptions.enableK8sTokenAuth needs token mode, Ray 2.55 and no secretName."
 
 
 def _job(spec: Spec, features: Features) -> Iterator[str]:
@@ -169,7 +169,7 @@ def _deletion(spec: Spec) -> Iterator[str]:
     if strategy and (any(legacy) == bool(rules) or any(legacy) != all(legacy)):
         yield "deletionStrategy needs either both onSuccess and onFailure, or deletionRules."
     if rules and spec.get("shutdownAfterJobFinishes"):
-        yield "deletionStrategy.deletionRules excludes shutdownAfterJobFinishes. Use Deletion alone."
+        yield "deletionStrategy.deletionRules excludes shutdownAfterJobFinishes. Use Deletion."
     used = {*legacy, spec.get("deletionPolicy"), *(rule.get("policy") for rule in rules)}
     if spec.get("clusterSelector") and used & {"DeleteCluster", "DeleteWorkers"}:
         yield "with a clusterSelector, a deletion policy cannot delete the cluster or its workers."

@@ -117,7 +117,8 @@ class StackLock:
             if time.monotonic() >= deadline:
                 raise LockError(
                     f"stack {self._stack} is locked by {who}. If that apply has died, the lock "
-                    f"expires at {format_time(other['expires'])}. Try again, or raise --lock-timeout."
+                    f"expires at {format_time(other['expires'])}. "
+                    "Try again, or raise --lock-timeout."
                 )
             if who != told:
                 self._on_wait(f"stack {self._stack} is locked by {who}")

@@ -48,7 +48,7 @@ class Scheduler(Generic[S]):
         self._endings: dict[S, Ending] = {}
 
     def run(self) -> None:
-        """Start steps until none can start. After a KeyboardInterrupt, call `finish` all the same."""
+        """Start steps until none can start. Call `finish` next, even after an interruption."""
         self._release([step for step, count in self._waiting_for.items() if not count])
         running = 0
         while self._ready or running:

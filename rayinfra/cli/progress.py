@@ -100,8 +100,9 @@ class _Board:
         from rich.text import Text
 
         now, rows = time.monotonic(), list(self._rows.copy().items())
+        frame = self._spinner.render(now)
         lines = [
-            f"{self._spinner.render(now)} {address} [{format_duration(now - began)}] {log_text(doing)}"
+            f"{frame} {address} [{format_duration(now - began)}] {log_text(doing)}"
             for address, (began, doing) in rows[:_MOST_ROWS]
         ]
         if len(rows) > _MOST_ROWS:

@@ -164,9 +164,7 @@ def _cluster(backend: Backend, address: str, cluster: Live, jobs: Sequence[Live]
     elif (idle_ttl := expiry.idle_ttl(cluster)) is not None:
         fields = {"expiry": f"goes {format_duration(idle_ttl)} after its work ends"}
     elif stamp and stamp.ttl is not None:
-        fields = {
-            "expiry": f"goes once idle, no sooner than {format_time(cluster.created_at + stamp.ttl)}"
-        }
+        fields = {"expiry": f"goes once idle, after {format_time(cluster.created_at + stamp.ttl)}"}
     return ResourceStatus(
         address,
         _cluster_state(cluster),

@@ -124,7 +124,7 @@ def _collect(listed: Sequence[Resource]) -> dict[str, Resource]:
 
 def _duplicate(resource: Resource) -> DeclarationError:
     return DeclarationError(
-        f"{resource.address} is declared twice (a duplicate). Rename one, or use one value for both."
+        f"{resource.address} is declared twice (a duplicate). Rename one, or remove it."
     )
 
 

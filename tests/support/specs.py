@@ -1,0 +1,34 @@
+"""Clusters that are small enough for several to run on two cores."""
+
+from rayinfra import ClusterSpec, Head, WorkerGroup
+
+IMAGE = "rayproject/ray:2.61.0"
+OTHER_IMAGE = "rayproject/ray:2.61.0-py311"
+
+# The operator's own probes take ten seconds to call a pod ready.
+_QUICK_PROBE = {
+    "readinessProbe": {
+        "httpGet": {"path": "/api/healthz", "port": 52365},
+        "periodSeconds": 1,
+        "timeoutSeconds": 10,
+        "failureThreshold": 30,
+    }
+}
+_SMALL = {"cpu": "100m", "memory": "3Gi", "pod_template": {"spec": {"containers": [_QUICK_PROBE]}}}
+
+
+def head(**arguments):
+    return Head(**{**_SMALL, **arguments})
+
+
+def group(name="cpu", **arguments):
+    return WorkerGroup(name, **{**_SMALL, **arguments})
+
+
+def spec(*groups, **arguments):
+    return ClusterSpec(**{"image": IMAGE, "head": head(), "workers": groups, **arguments})
+
+
+def unschedulable_spec(*groups, **arguments):
+    """On Kubernetes its head never starts, so it costs no CPU."""
+    return spec(*groups, head=head(node_selector={"no-such": "node"}), **arguments)
