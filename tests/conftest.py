@@ -1,12 +1,11 @@
 import os
-import secrets
 
 import pytest
 
 from tests.sandbox.kubectl import Kubectl
 from tests.sandbox.layout import Mode, Sandbox
 from tests.sandbox.network import routes_out
-from tests.sandbox.waiting import wait_for
+from tests.support.targets import make_target, on_both
 
 
 def _unavailable(reason):
@@ -38,17 +37,23 @@ def kubernetes(request):
 @pytest.fixture
 def namespace(kubernetes):
     """The name of a new namespace that is ready for pods."""
-    name = f"test-{secrets.token_hex(4)}"
-    kubectl = Kubectl(name)
-    kubectl("create", "namespace", name)
-    wait_for(
-        lambda: kubectl("get", "serviceaccount", "default", "--ignore-not-found"),
-        f"the default service account of {name}",
-    )
-    yield name
-    kubectl("delete", "namespace", name, "--wait=false", "--ignore-not-found")
+    with Kubectl.in_new_namespace() as kubectl:
+        yield kubectl.namespace
 
 
 @pytest.fixture
 def kubectl(namespace):
     return Kubectl(namespace)
+
+
+@pytest.fixture(params=on_both())
+def target(request):
+    """An empty namespace, and an empty local folder."""
+    with make_target(request, request.param) as target:
+        yield target
+
+
+@pytest.fixture
+def kuberay(request):
+    with make_target(request, "kuberay") as target:
+        yield target

@@ -1,0 +1,5 @@
+import os
+
+if os.environ["FAIL"] == "True":
+    raise RuntimeError("the loss is NaN")
+print("trained")
