@@ -4,14 +4,18 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
-from rayinfra.provider import Backend, Dialect
+from rayinfra.provider import Backend, Body, Dialect
 from rayinfra.resources import checks
 from rayinfra.resources.checks import check, optional
 from rayinfra.resources.errors import DeclarationError
+
+if TYPE_CHECKING:
+    from rayinfra_kuberay.importing import StackFile
 
 _namespace = checks.matching(
     re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"),
@@ -70,3 +74,22 @@ class KubeRay:
 
         client = Client(os.fspath(self.kubeconfig) if self.kubeconfig else None, self.context)
         return KubeRayBackend(client, self.namespace, self.reaper, self.reaper_image)
+
+    def import_files(
+        self, files: Sequence[str], stack: str | None, version: str | None
+    ) -> StackFile:
+        from rayinfra_kuberay.importing import import_files
+
+        return import_files(*files, stack=stack, provider=self, kuberay_version=version)
+
+    def import_live(self, names: Sequence[str], stack: str | None) -> StackFile:
+        from rayinfra_kuberay.importing import import_live
+
+        return import_live(*names, stack=stack, provider=self)
+
+    def roles(self) -> Sequence[Body]:
+        """The least that planning and applying need in the namespace."""
+        from rayinfra_kuberay.roles import user_roles
+
+        place = {"namespace": self.namespace} if self.namespace else {}
+        return [{**role, "metadata": {**role["metadata"], **place}} for role in user_roles()]

@@ -9,9 +9,11 @@ from pathlib import Path
 import click
 from click.shell_completion import get_completion_class
 
+from rayinfra.cli.options import Where, target_options, version_option
 from rayinfra.cli.output import say
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.loading import DEFAULT_FILE
+from rayinfra.operating.offline import to_yaml
 
 _STARTER = """\
 from rayinfra import ClusterSpec, Head, Job, Stack, WorkerGroup
@@ -50,6 +52,46 @@ def init(file: Path) -> None:
     say(f"Wrote {file}. See what it would do with `rayinfra plan{argument}`.")
 
 
+@click.command("import")
+@click.argument("sources", nargs=-1, metavar="FILE... | --live [NAME]...", type=click.Path())
+@click.option("--live", is_flag=True, help="Read the namespace's objects, or the named ones.")
+@click.option("--stack", "name", metavar="NAME", help="The name to give the stack.")
+@version_option
+@target_options
+def import_(
+    where: Where,
+    sources: tuple[str, ...],
+    live: bool,
+    name: str | None,
+    kuberay_version: str | None,
+) -> None:
+    """Print a stack file for manifests, or for what runs in a namespace.
+
+    FILE is YAML or JSON, a folder of such files, or - for standard input. With --live, clusters
+    and services that nothing owns get adopt=True. A RayJob cannot be adopted and would run again,
+    so it is imported only if you name it.
+    """
+    if live and kuberay_version:
+        raise click.UsageError("--live finds KubeRay's version. Leave out --kuberay-version.")
+    if live:
+        imported = where.kuberay().import_live(sources, name)
+    elif sources:
+        imported = where.kuberay().import_files(sources, name, kuberay_version)
+    else:
+        raise click.UsageError("name a FILE, or - for standard input, or pass --live.")
+    # As bytes: Python reads its source as UTF-8, whatever the terminal's encoding.
+    click.echo(imported.text.encode(), nl=False)
+    for note in imported.notes:
+        say(f"Note: {note}", "yellow", err=True)
+
+
+@click.command()
+@target_options
+def roles(where: Where) -> None:
+    """Print the least Kubernetes Roles for planning and for applying."""
+    click.echo(to_yaml(where.kuberay().roles()), nl=False)
+
+
 @click.command()
 @click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
 @click.pass_context
@@ -65,4 +107,4 @@ def completion(context: click.Context, shell: str) -> None:
     )
 
 
-COMMANDS = [init, completion]
+COMMANDS = [init, import_, roles, completion]

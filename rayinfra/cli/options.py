@@ -3,21 +3,41 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, cast
 
 import click
 from attrs import frozen
 
 from rayinfra import registry
 from rayinfra.loading import DEFAULT_FILE, load, provider_flags
-from rayinfra.provider import Provider
+from rayinfra.provider import Body, Provider
 from rayinfra.stack import Stack
 
 Command = Callable[..., Any]
 
 _FLAGS = ("provider", "namespace", "context", "kubeconfig")
+
+
+class Imported(Protocol):
+    @property
+    def text(self) -> str: ...
+
+    @property
+    def notes(self) -> Sequence[str]: ...
+
+
+class Kubernetes(Provider, Protocol):
+    """What the commands that are only for Kubernetes need of its provider."""
+
+    def import_files(
+        self, files: Sequence[str], stack: str | None, version: str | None
+    ) -> Imported: ...
+
+    def import_live(self, names: Sequence[str], stack: str | None) -> Imported: ...
+
+    def roles(self) -> Sequence[Body]: ...
 
 
 @frozen
@@ -41,10 +61,13 @@ class Where:
         has_file = self.file or self.variables or Path(DEFAULT_FILE).is_file()
         return self._by_flags(self.stack().provider if has_file else None)
 
-    def kuberay(self) -> Provider:
+    def kuberay(self) -> Kubernetes:
         if self.flags["provider"] not in (None, registry.KUBERAY):
             raise click.UsageError("this command is for Kubernetes only. Leave out --provider.")
-        return registry.choose(None, {**provider_flags(**self.flags), "provider": registry.KUBERAY})
+        if self.variables:
+            raise click.UsageError("this command reads no stack file. Leave out --var.")
+        flags = {**provider_flags(**self.flags), "provider": registry.KUBERAY}
+        return cast(Kubernetes, registry.choose(None, flags))
 
     def _by_flags(self, declared: Provider | None) -> Provider:
         return registry.choose(declared, provider_flags(**self.flags))

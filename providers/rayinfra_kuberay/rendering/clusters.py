@@ -28,6 +28,8 @@ from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
 TOKEN, DISABLED = "token", "disabled"
 AUTOSCALER_V2_ENV = "RAY_enable_autoscaler_v2"
 FIRST_RAY_WITH_TOKENS = (2, 52)
+_FIRST_RAY_DEFAULTING_TO_TOKENS = (2, 61)
+_TOKEN_ENV = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
 _RAY_VERSION = re.compile(r"v?(\d+)\.(\d+)")
 
 
@@ -49,7 +51,11 @@ def groups_of(spec: Mapping[str, Any]) -> list[Object]:
 
 
 def auth_of(spec: Mapping[str, Any]) -> str:
-    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), AUTH_MODE) or {}
+    head = ray_container(spec.get("headGroupSpec"))
+    by_hand = env_entry(head, AUTH_MODE) or {}
+    has_token = any(env_entry(head, name) for name in _TOKEN_ENV)
+    if has_token and not by_hand and not dig(spec, "authOptions", "mode"):
+        return TOKEN if ray_release(spec) >= _FIRST_RAY_DEFAULTING_TO_TOKENS else DISABLED
     return TOKEN if TOKEN in (dig(spec, "authOptions", "mode"), by_hand.get("value")) else DISABLED
 
 
@@ -111,7 +117,7 @@ def _choose_auth(
         raise DeclarationError(
             f'auth is "{declared.auth}", but env or overrides set another mode. Keep one.'
         )
-    if chosen:
+    if chosen or by_hand:
         return declared.auth or dig(spec, "authOptions", "mode"), ()
     if declared.auth or live is not None:
         return declared.auth or auth_of(live or {}), ()

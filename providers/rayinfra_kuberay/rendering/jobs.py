@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import yaml
-
 from rayinfra.lifecycle.live import JOB
 from rayinfra.lifecycle.stamps import WORKERS, Stage
+from rayinfra.operating.offline import to_yaml
 from rayinfra.provider import RETRIES, TIMEOUT, Rendered, Submission
 from rayinfra.resources.clusters import ClusterSpec
 from rayinfra.resources.errors import DeclarationError
@@ -30,7 +29,7 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
     runtime_env = ray_runtime_env(job)
     spec = without_empty(
         entrypoint=job.entrypoint,
-        runtimeEnvYAML=runtime_env and yaml.safe_dump(runtime_env, sort_keys=False),
+        runtimeEnvYAML=runtime_env and to_yaml([runtime_env]),
         activeDeadlineSeconds=seconds(job.timeout),
         preRunningDeadlineSeconds=seconds(job.start_timeout) if features.start_deadline else None,
     )

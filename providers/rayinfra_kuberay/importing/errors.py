@@ -1,0 +1,23 @@
+"""What import refuses, and how it says where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rayinfra.resources.errors import DeclarationError
+
+Keys = tuple[str | int, ...]
+
+
+def dotted(path: Keys) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Begin any refusal inside the block with this file, object or field."""
+    try:
+        yield
+    except DeclarationError as error:
+        raise DeclarationError(f"{place}: {error}") from None

@@ -1,0 +1,180 @@
+"""The types of the fields that import reads, for when there is no server to ask.
+
+A shape is a type, a set of the allowed texts, [the shape of items], or {key: shape}. In a key,
+"!" marks a field as required, and "*" stands for every key.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from decimal import Decimal
+from typing import Any
+
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.units import amount
+from rayinfra_kuberay.importing import placeholders
+from rayinfra_kuberay.importing.errors import Keys, dotted
+
+
+def _all(shape: Any, keys: str) -> dict[str, Any]:
+    return dict.fromkeys(keys.split(), shape)
+
+
+_TEXTS, _QUANTITIES = {"*": str}, {"*": Decimal}
+_RESOURCES = _all(_QUANTITIES, "requests limits")
+_REFERENCE = {"name": str, "key!": str, "optional": bool}
+_ENV = [{"name!": str, "value": str, "valueFrom": _all(_REFERENCE, "secretKeyRef configMapKeyRef")}]
+_CONTAINER = {
+    **_all(str, "name! image imagePullPolicy workingDir"),
+    **_all([str], "command args"),
+    **_all(dict, "lifecycle livenessProbe readinessProbe startupProbe"),
+    "env": _ENV,
+    "envFrom": [dict],
+    "ports": [{"containerPort!": int, "hostPort": int, "name": str, "protocol": str}],
+    "resources": _RESOURCES,
+    "securityContext": {"privileged": bool, **_all(int, "runAsUser runAsGroup")},
+    "volumeMounts": [{"name!": str, "mountPath!": str, "subPath": str, "readOnly": bool}],
+}
+_MARKS = _all(_TEXTS, "labels annotations")
+_TEMPLATE = {
+    "metadata": _MARKS,
+    "spec": {
+        **_all(str, "serviceAccountName restartPolicy priorityClassName schedulerName"),
+        **_all([_CONTAINER], "containers! initContainers"),
+        **_all(dict, "affinity securityContext"),
+        **_all(bool, "hostNetwork hostIPC hostPID"),
+        "imagePullSecrets": [{"name": str}],
+        "nodeSelector": _TEXTS,
+        "terminationGracePeriodSeconds": int,
+        "tolerations": [{**_all(str, "key operator value effect"), "tolerationSeconds": int}],
+        "volumes": [{"name!": str, "emptyDir": {"sizeLimit": Decimal}}],
+    },
+}
+_NODE = {"template!": _TEMPLATE, **_all(_TEXTS, "rayStartParams labels resources")}
+_HEAD = {
+    **_NODE,
+    **_all(dict, "headService ingressOptions"),
+    "enableIngress": bool,
+    "serviceType": str,
+}
+_GROUP = {
+    **_NODE,
+    **_all(int, "replicas minReplicas maxReplicas numOfHosts idleTimeoutSeconds priority"),
+    "groupName!": str,
+    "labelRefs": list,
+    "scaleStrategy": {"workersToDelete": [str]},
+    "suspend": bool,
+}
+_CLUSTER = {
+    **_all(bool, "enableInTreeAutoscaling suspend idleSuspend"),
+    **_all(str, "rayVersion managedBy"),
+    **_all(dict, "gcsFaultToleranceOptions historyServerOptions networkPolicy tlsOptions"),
+    "authOptions": {"mode": {"token", "disabled"}, "secretName": str, "enableK8sTokenAuth": bool},
+    "autoscalerOptions": {
+        "env": _ENV,
+        "idleTimeoutSeconds": int,
+        "image": str,
+        "resources": _RESOURCES,
+        "upscalingMode": {"Default", "Aggressive", "Conservative"},
+        "version": {"v1", "v2"},
+    },
+    "headGroupSpec!": _HEAD,
+    "headServiceAnnotations": _TEXTS,
+    "idleTerminationOptions": {"timeoutSeconds": int},
+    "upgradeStrategy": {"type": {"Recreate", "None"}},
+    "workerGroupSpecs": [_GROUP],
+}
+_POLICY = {"DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone"}
+_CONDITION = {
+    "jobStatus": {"SUCCEEDED", "FAILED"},
+    "jobDeploymentStatus": {"Failed"},
+    "ttlSeconds": int,
+}
+_JOB = {
+    **_all(str, "entrypoint entrypointResources jobId managedBy runtimeEnvYAML submissionMode"),
+    **_all(int, "activeDeadlineSeconds backoffLimit preRunningDeadlineSeconds"),
+    **_all(bool, "shutdownAfterJobFinishes suspend"),
+    **_all(float, "entrypointNumCpus entrypointNumGpus"),
+    **_all(_TEXTS, "clusterSelector metadata"),
+    "deletionPolicy": _POLICY,
+    "deletionStrategy": {
+        **_all({"policy!": _POLICY}, "onSuccess onFailure"),
+        "deletionRules": [{"policy!": _POLICY, "condition!": _CONDITION}],
+    },
+    "rayClusterSpec": _CLUSTER,
+    "submitterConfig": {"backoffLimit": int},
+    "submitterPodTemplate": _TEMPLATE,
+    "ttlSecondsAfterFinished": int,
+}
+# These list every field that KubeRay has there.
+_COMPLETE = (_HEAD, _GROUP, _CLUSTER, _JOB)
+
+METADATA = {
+    "metadata!": {
+        **_MARKS,
+        **_all(str, "name generateName namespace"),
+        "finalizers": [str],
+        "ownerReferences": [dict],
+    }
+}
+SPECS = {
+    "RayCluster": {"spec!": _CLUSTER},
+    "RayJob": {"spec!": _JOB},
+    "RayService": {"spec!": {"rayClusterConfig!": _CLUSTER, "serveConfigV2": str}},
+    "ConfigMap": {"data": _TEXTS},
+    "Secret": _all(_TEXTS, "data stringData"),
+}
+_CALLED = {
+    bool: "true or false",
+    dict: "a mapping",
+    float: "a number",
+    int: "a whole number",
+    list: "a list",
+    str: "text",
+}
+
+
+def check(value: Any, shape: Any, path: Keys = ()) -> Iterator[str]:
+    """Refuse a value of another shape. Yields the paths of fields that KubeRay does not have."""
+    if problem := _mismatch(value, shape):
+        cause = placeholders.cause_in(value) if isinstance(value, str) else ""
+        raise DeclarationError(f"{dotted(path)} {cause or problem}")
+    if isinstance(shape, list):
+        for index, item in enumerate(value):
+            yield from check(item, shape[0], (*path, index))
+    elif isinstance(shape, dict):
+        for key in shape:
+            if key.endswith("!") and value.get(key[:-1]) is None:
+                raise DeclarationError(f"{dotted((*path, key[:-1]))} is required. Add it.")
+        for key, item in value.items():
+            below = shape.get(key) or shape.get(f"{key}!") or shape.get("*")
+            if below and item is not None:
+                yield from check(item, below, (*path, key))
+            elif not below and any(shape is complete for complete in _COMPLETE):
+                yield dotted((*path, key))
+
+
+def _mismatch(value: Any, shape: Any) -> str:
+    if isinstance(shape, set):
+        fits = isinstance(value, str) and value in shape
+        return "" if fits else f"must be one of {', '.join(sorted(shape))}."
+    if shape is Decimal:
+        return _no_quantity(value)
+    expected = shape if isinstance(shape, type) else type(shape)
+    if type(value) is expected or (expected, type(value)) == (float, int):
+        return "is too large." if expected is int and abs(value) >= 2**63 else ""
+    problem = f"must be {_CALLED[expected]}, not {_CALLED.get(type(value), 'empty')}."
+    if expected is str and isinstance(value, int | float):
+        return f"{problem} Put it in quotes."
+    quoted = isinstance(value, str) and expected in (bool, int, float)
+    return f"{problem} Write it without quotes." if quoted else problem
+
+
+def _no_quantity(value: Any) -> str:
+    if isinstance(value, float):
+        return 'is a fraction, which KubeRay takes only as text. Put it in quotes, like "0.5".'
+    try:
+        amount(value)
+    except ValueError:
+        return 'is not a quantity. Write it like 2, "500m" or "8Gi".'
+    return ""
