@@ -1,0 +1,1 @@
+"""rayinfra against its peers, and the soak. Run them with scripts/benchmark."""

@@ -1,0 +1,58 @@
+"""The stacks that are measured. A namespace of None means the local provider."""
+
+from rayinfra import Cluster, ClusterSpec, Head, Job, SharedCluster, Stack, WorkerGroup
+from rayinfra_kuberay import KubeRay
+from tests.support import specs
+
+SHORT_COMMAND = "expr 123456 + 654321"
+SHORT_OUTPUT = "777777"
+
+
+def source(builder, **arguments):
+    """The text of a stack file that calls `builder`."""
+    name = builder.__name__
+    return f"from {builder.__module__} import {name}\n\nstack = {name}(**{arguments!r})\n"
+
+
+def _distinct_spec(number):
+    return ClusterSpec(
+        image=specs.IMAGE,
+        head=Head(cpu=2, memory=f"{4096 + number}Mi"),
+        workers=[
+            WorkerGroup("cpu", replicas=1 + number % 5, cpu=4, memory=f"{8192 + number}Mi"),
+            WorkerGroup("gpu", replicas=1, cpu=8, memory=f"{16384 + number}Mi", gpu=1),
+        ],
+    )
+
+
+def fleet(namespace, count):
+    clusters = [Cluster(f"c{number}", _distinct_spec(number)) for number in range(count)]
+    return Stack("fleet", clusters, KubeRay(namespace=namespace))
+
+
+def chain(namespace, count):
+    """Each job depends on the one before, and the stack lists only the last."""
+    last = []
+    for number in range(count):
+        last = [Job(f"j{number}", "true", cluster=_distinct_spec(number), depends_on=last)]
+    return Stack("chain", last, KubeRay(namespace=namespace, reaper=False))
+
+
+def independent_jobs(namespace, count, working_dir=None):
+    jobs = [
+        Job(f"j{number}", "true", cluster=_distinct_spec(number), working_dir=working_dir)
+        for number in range(count)
+    ]
+    return Stack("jobs", jobs, KubeRay(namespace=namespace, reaper=False))
+
+
+def short_job(namespace, name, scope="warm"):
+    pool = SharedCluster("pool", specs.spec(), scope=scope)
+    provider = KubeRay(namespace=namespace) if namespace else None
+    return Stack(name, [Job("short", SHORT_COMMAND, cluster=pool)], provider)
+
+
+def idle_clusters(namespace, count, idle_ttl):
+    spec = specs.unschedulable_spec(specs.group("a", replicas=0), specs.group("b", replicas=0))
+    clusters = [Cluster(f"c{number}", spec, idle_ttl=idle_ttl) for number in range(count)]
+    return Stack("idle", clusters, KubeRay(namespace=namespace))
