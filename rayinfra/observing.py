@@ -29,8 +29,7 @@ _THREADS = 8
 def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, Code]:
     """The local folder of each job that is to be planned, by address."""
     code = {}
-    addresses = graph.with_dependencies(options.target) if options.target else graph.resources
-    for address in () if options.destroy else addresses:
+    for address in options.wanted(graph):
         job = graph.resources[address]
         if isinstance(job, Job) and (folder := local_folder(job)) is not None:
             with about(f"{address}: working_dir"):
@@ -39,26 +38,27 @@ def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, C
     return code
 
 
-def observe(backend: Backend, stack: str, graph: Graph) -> Snapshot:
-    """One paged list per kind."""
+def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str] = ()) -> Snapshot:
+    """One paged list per kind. The server has to know the kind of each `planned` address."""
     # Jobs are read after clusters, as the busy check needs. Records come last, because a job's
     # record is written before the job is deleted.
     objects = {kind: _by_name(backend.list(kind)) for kind in (CLUSTER, JOB)}
     objects[RECORD] = _by_name(backend.list(RECORD, stack))
     declared = {
-        backend.dialect.render_manifest(resource).kind: address
+        address: backend.dialect.render_manifest(resource).kind
         for address, resource in graph.resources.items()
         if isinstance(resource, Manifest)
     }
-    kinds = {*declared, *inventory_kinds(objects[RECORD].get(inventory_name(stack)))}
+    kinds = {*declared.values(), *inventory_kinds(objects[RECORD].get(inventory_name(stack)))}
     if not backend.dialect.resolves_secrets_itself:
         kinds.add(SECRET_KIND)
     for kind in sorted(kinds):
         try:
             objects[kind] = _by_name(backend.list(kind))
         except Gone as error:
-            if kind in declared:
-                raise PlanError(f"{declared[kind]}: {error}") from None
+            for address in declared:
+                if declared[address] == kind and address in planned:
+                    raise PlanError(f"{address}: {error}") from None
     return Snapshot(backend.now(), objects)
 
 
@@ -75,7 +75,7 @@ def make_plan(
     source: Source | None = None,
 ) -> Plan:
     code = read_code(graph, options, reader)
-    snapshot = observe(backend, stack, graph)
+    snapshot = observe(backend, stack, graph, options.wanted(graph))
     context = Context(stack, graph, snapshot, backend.dialect, options, code, backend.target.home)
     changes = _with_activity(backend, stack, plan_changes(context), list(snapshot.all(JOB)))
     if source:

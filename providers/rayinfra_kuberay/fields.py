@@ -11,7 +11,7 @@ from rayinfra.resources.manifests import SECRET_KIND, secret_values
 from rayinfra_kuberay import kueue
 from rayinfra_kuberay.rendering.clusters import DISABLED, auth_of
 from rayinfra_kuberay.rendering.pods import AUTH_MODE
-from rayinfra_kuberay.store.objects import UNBOUNDED, dig
+from rayinfra_kuberay.store.objects import MARK_PREFIX, UNBOUNDED, dig
 
 # The operator reads these again at every pass. All else in a RayJob is fixed once it is submitted.
 _JOB_FIELDS = {
@@ -79,7 +79,16 @@ _ANNOTATIONS_READ_AT_START = (
     "ray.io/external-storage-namespace",
     "ray.io/overwrite-container-cmd",
 )
-_SENSITIVE_KEYS = {"runtimeEnvYAML", "serveConfigV2", "redisPassword", "redis-password"}
+_SENSITIVE_KEYS = {
+    *("env_vars", "runtimeEnvYAML", "serveConfigV2", "redisPassword", "redis-password"),
+    # A copy of the whole object, on one that was adopted from kubectl.
+    "kubectl.kubernetes.io/last-applied-configuration",
+}
+# Without these, to stop declaring the default of an immutable field would replace the object.
+_MANIFEST_DEFAULTS = {
+    ("Secret", "type"): "Opaque",
+    ("PersistentVolumeClaim", "spec", "volumeMode"): "Filesystem",
+}
 # The server refuses to change these, by kind.
 _IMMUTABLE: dict[str, tuple[Path, ...]] = {
     "Secret": (("type",),),
@@ -112,7 +121,14 @@ _IMMUTABLE: dict[str, tuple[Path, ...]] = {
 
 
 def comparable(kind: str, body: Body) -> Body:
-    metadata = {key: body["metadata"].get(key) for key in ("labels", "annotations")}
+    metadata = {
+        key: {
+            name: text
+            for name, text in (body["metadata"].get(key) or {}).items()
+            if not name.startswith(MARK_PREFIX)
+        }
+        for key in ("labels", "annotations")
+    }
     if kind == JOB:
         return {"metadata": metadata, "spec": {key: body["spec"].get(key) for key in _JOB_FIELDS}}
     if kind == CLUSTER:
@@ -134,7 +150,8 @@ def comparable(kind: str, body: Body) -> Body:
 def field(kind: str, path: Path, live: Body) -> Field:
     if path[0] == "metadata":
         restart = kind == CLUSTER and path[-1] in _ANNOTATIONS_READ_AT_START
-        return Field(path[1:], Effect.RESTART if restart else Effect.IN_PLACE)
+        effect = Effect.RESTART if restart else Effect.IN_PLACE
+        return Field(path[1:], effect, sensitive=_is_sensitive(kind, path))
     if kind == CLUSTER:
         name, effect = _cluster_field(path[1:], live)
     elif kind == JOB:
@@ -143,16 +160,21 @@ def field(kind: str, path: Path, live: Body) -> Field:
         name, effect = path, _manifest_effect(path, live)
     if kueue.is_queued(live) and path == ("spec", "suspend"):
         effect = Effect.IGNORED
-    secret_data = kind.partition("@")[0] == SECRET_KIND and path[0] == "data"
     return Field(
         tuple(key.strip("[]") for key in name),
         effect,
         default=_default(kind, path, live),
-        sensitive=secret_data
-        or bool(_SENSITIVE_KEYS.intersection(path))
-        or ("env" in path and path[-1] == "value"),
+        sensitive=_is_sensitive(kind, path),
         quantity=path[-1] == "sizeLimit" or path[-2:-1] in (("requests",), ("limits",), ("hard",)),
     )
+
+
+def _is_sensitive(kind: str, path: Path) -> bool:
+    if "env" in path[:-1]:
+        # A custom resource may have its env as a plain map.
+        return path[-1] == "value" or path[-2] == "env"
+    secret_data = kind.partition("@")[0] == SECRET_KIND and path[0] == "data"
+    return secret_data or not _SENSITIVE_KEYS.isdisjoint(path)
 
 
 def _default(kind: str, path: Path, live: Body) -> Any:
@@ -160,9 +182,11 @@ def _default(kind: str, path: Path, live: Body) -> Any:
         return auth_of(live["spec"]) if live else DISABLED  # a change of mode shows as `auth`
     if kind == CLUSTER and path[-2:] == (f"[{AUTH_MODE}]", "name"):
         return AUTH_MODE
+    if kind == CLUSTER and path == ("spec", "upgradeStrategy", "type"):
+        return "None"
     if kind in (CLUSTER, JOB) or path[-1] == "protocol":
         return _DEFAULTS.get(path[-1])
-    return None
+    return _MANIFEST_DEFAULTS.get((live.get("kind", ""), *path))
 
 
 def _cluster_field(path: Path, live: Body) -> tuple[Path, Effect]:
@@ -181,9 +205,12 @@ def _cluster_field(path: Path, live: Body) -> tuple[Path, Effect]:
         read_live = any(path[: len(known)] == known for known in _READ_LIVE)
         name, effect = ("overrides", *path), Effect.IN_PLACE if read_live else Effect.RESTART
     # Under this strategy, the operator deletes every pod after any edit but these.
-    exempt = name[-1] in ("replicas", "min_replicas", "max_replicas", "suspend")
+    exempt = name == ("suspend",) or name[-1] in ("replicas", "min_replicas", "max_replicas")
     recreates = dig(live, "spec", "upgradeStrategy", "type") == "Recreate"
     if recreates and effect is not Effect.IGNORED and not exempt and path[0] != "upgradeStrategy":
+        effect = Effect.RESTART
+    # Once it is turned on, it also acts on each edit that was made since the head started.
+    if path == ("upgradeStrategy", "type") and not recreates:
         effect = Effect.RESTART
     return name, effect
 

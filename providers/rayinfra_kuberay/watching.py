@@ -10,7 +10,7 @@ from urllib.parse import urlencode
 
 from rayinfra.lifecycle.errors import ProviderError, Unreachable
 from rayinfra_kuberay.client import Client
-from rayinfra_kuberay.store.api import Api, Expired, Object, slim
+from rayinfra_kuberay.store.api import Api, Expired, Object, Unavailable, slim
 
 OnChange = Callable[[Sequence[Object], Sequence[Object]], None]
 
@@ -49,8 +49,9 @@ def follow(
                 if isinstance(error, ProviderError):
                     raise
                 raise Unreachable(f"lost the watch on {api.server}: {error}.") from error
-            version = version if isinstance(error, OSError) else ""
-            stop.wait(0.5)
+            # A new list would only add to the load of a server that is struggling.
+            version = version if isinstance(error, OSError | Unavailable) else ""
+            stop.wait(0.5 + (error.retry_after if isinstance(error, Unavailable) else 0))
 
 
 def _deliver(event: Object, known: dict[str, Object], on_change: OnChange) -> str:

@@ -84,7 +84,8 @@ def tidy(session: Session, kinds_too: bool) -> None:
 
     def in_use(kind: str) -> bool:
         try:
-            return any(live.stamp for live in backend.list(kind, session.stack))
+            stamps = (live.stamp for live in backend.list(kind, session.stack))
+            return any(stamp and stamp.home == backend.target.home for stamp in stamps)
         except Gone:
             return False
 

@@ -28,6 +28,8 @@ LEASE_SECONDS = 30
 _LINGER_SECONDS = 0.5
 # An apply that is under way waits longer than one that has not begun.
 _RETAKE_SECONDS = 600
+# Of this process's applies that have ended, but could not give their lock back.
+_abandoned_tokens: set[str] = set()
 
 
 def lock_name(stack: str) -> str:
@@ -44,6 +46,8 @@ def _pid_space() -> str:
 
 
 def _is_dead(holder: dict[str, Any]) -> bool:
+    if holder.get("token") in _abandoned_tokens:
+        return True
     if not holder.get("pid_space") or holder["pid_space"] != _pid_space():
         return False
     try:
@@ -58,6 +62,11 @@ def _is_dead(holder: dict[str, Any]) -> bool:
 def _holder(lock: Live) -> dict[str, Any]:
     try:
         holder = json.loads(lock.marks[DATA])
+        if holder["format"] > LOCK_FORMAT:
+            raise LockError(
+                f"the lock {lock.name} was taken by a newer rayinfra. Upgrade rayinfra, or wait "
+                "for that apply to end."
+            )
         return {**holder, "expires": float(holder["expires"])}
     except (KeyError, TypeError, ValueError):
         return {"expires": lock.created_at + LEASE_SECONDS}
@@ -78,15 +87,18 @@ class StackLock:
             user = getpass.getuser()
         except (KeyError, OSError):
             user = f"uid {os.getuid()}"
+        self._token = uuid.uuid4().hex
         self._me = {
             "format": LOCK_FORMAT,
-            "token": uuid.uuid4().hex,
+            "token": self._token,
             "holder": f"{user}@{socket.gethostname()}",
             "pid": os.getpid(),
             "pid_space": _pid_space(),
         }
         self._mutex = threading.Lock()
         self._held: Live | None = None
+        # The stored lock may be this one, even if a request about it has failed.
+        self._stored = False
         self._writers = 0
         self._renewed_at = self._idle_since = 0.0
         self._closed = threading.Event()
@@ -109,6 +121,8 @@ class StackLock:
         self._closed.set()
         with self._mutex:
             self._release()
+            if self._stored:
+                _abandoned_tokens.add(self._token)
 
     def _take(self) -> None:
         deadline, told = time.monotonic() + self._timeout, ""
@@ -133,7 +147,7 @@ class StackLock:
         while True:
             lock, now, asked_at = self._store.get(LOCK, name), self._store.now(), time.monotonic()
             holder = _holder(lock) if lock else {}
-            foreign = lock and holder.get("token") != self._me["token"]
+            foreign = lock and holder.get("token") != self._token
             if foreign and holder["expires"] > now and not _is_dead(holder):
                 return holder
             marks = {
@@ -141,7 +155,7 @@ class StackLock:
                 DATA: to_json({**self._me, "expires": now + LEASE_SECONDS}),
             }
             with contextlib.suppress(Conflict, Gone):
-                store = self._store
+                store, self._stored = self._store, True
                 self._held = (
                     store.annotate(lock, marks) if lock else store.create_record(LOCK, name, marks)
                 )
@@ -153,10 +167,11 @@ class StackLock:
         if held:
             with contextlib.suppress(ProviderError):  # then it expires
                 self._store.delete(held)
+                self._stored = False
 
     def _keep(self) -> None:
         while not self._closed.wait(_LINGER_SECONDS / 2):
-            with self._mutex, contextlib.suppress(ProviderError):
+            with self._mutex, contextlib.suppress(ProviderError, LockError):
                 now = time.monotonic()
                 if self._closed.is_set():
                     return

@@ -13,6 +13,7 @@ from rayinfra.applying.session import DELETION_SECONDS, Session
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import CLUSTER, STAMP, JobState, Live
+from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning import trees
 from rayinfra.planning.changes import Action, Change, Work, work_of
@@ -178,8 +179,11 @@ def delete(session: Session, address: str, planned: Live) -> None:
         live = session.backend.get(planned.kind, planned.name)
         if live is None or live.uid != planned.uid or live.deleting:
             return
-        if live.stamp is None or live.stamp.stack != session.stack or live.stamp.prevent_destroy:
-            raise changed_meanwhile("it was protected, or given up,")
+        if live.stamp is None or live.stamp.stack != session.stack:
+            raise changed_meanwhile("it was given up")
+        # The plan has judged the protection that it saw: a protected job's failed run does go.
+        if live.stamp.prevent_destroy and not stamp_of(planned).prevent_destroy:
+            raise changed_meanwhile("it was protected")
         if live.kind == CLUSTER:
             guard.require_idle(session, address, live)
         try:
@@ -195,5 +199,11 @@ def tear_down(session: Session, change: Change) -> None:
     live = work_of(change).live
     assert live
     delete(session, change.address, live)
-    if not session.settings.no_wait:
-        waits.until_gone(session, change.address, live)
+    see_gone(session, change.address, live)
+
+
+def see_gone(session: Session, address: str, deleted: Live) -> None:
+    """Most objects go at once, which one read shows sooner than a wait would."""
+    live = None if session.settings.no_wait else session.backend.get(deleted.kind, deleted.name)
+    if live and live.uid == deleted.uid:
+        waits.until_gone(session, address, live)

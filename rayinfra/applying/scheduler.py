@@ -67,7 +67,8 @@ class Scheduler(Generic[S]):
 
     def finish(self) -> dict[S, Ending]:
         """Wait for the steps that have started, and say how each step ended."""
-        for _ in range(self._parallelism if self._workers else 0):
+        # One more, for a worker that an interruption has kept off the list.
+        for _ in range(len(self._workers) + 1):
             self._todo.put(None)
         for worker in self._workers:
             worker.join()

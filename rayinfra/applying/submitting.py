@@ -165,8 +165,8 @@ def remove(session: Session, address: str, work: Work, forget: bool) -> None:
             if run and run.uid == planned.uid and run.job.state.finished:
                 remember(backend, run, log_tail="" if forget else None)
         delete_runs(session, address, work.doomed)
-    for run in () if session.settings.no_wait else work.doomed:
-        waits.until_gone(session, address, run)
+    for run in work.doomed:
+        objects.see_gone(session, address, run)
 
     def delete_record() -> None:
         record = backend.get(RECORD, record_name(session.stack, address))

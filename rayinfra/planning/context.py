@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import json
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from attrs import frozen
 
 from rayinfra.lifecycle.claims import Claim, Claims
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, Live
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.changes import Change
 from rayinfra.planning.diff import declared_keys
@@ -31,6 +32,21 @@ class Options:
     awaited: tuple[str, ...] = ()
     # For `rayinfra.run`.
     ephemeral: bool = False
+
+    def wanted(self, graph: Graph) -> Collection[str]:
+        """The addresses that are to become as they are declared."""
+        if self.destroy:
+            return ()
+        return graph.with_dependencies(self.target) if self.target else graph.resources
+
+
+def _names_stack(live: Live, stack: str) -> bool:
+    """As far as a stamp that cannot be read says."""
+    try:
+        stamp = json.loads(live.marks[STAMP])
+        return bool(stamp["stack"] == stack and stamp.get("name", live.name) == live.name)
+    except (ValueError, TypeError, KeyError):
+        return False
 
 
 class Context:
@@ -59,8 +75,9 @@ class Context:
                 self._index(live)
 
     def _index(self, live: Live) -> None:
-        if live.kind == RECORD and live.unreadable:
-            raise PlanError(f"record {live.name} of stack {self.stack}: {live.unreadable}.")
+        # To pass over it would let a destroy report success, and leave it behind.
+        if live.unreadable and (live.kind == RECORD or _names_stack(live, self.stack)):
+            raise PlanError(f"{live.kind} {live.name} of stack {self.stack}: {live.unreadable}.")
         if live.stamp is None:
             return
         if self.owns(live) and live.stamp.address != INVENTORY_ADDRESS:

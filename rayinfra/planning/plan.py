@@ -158,11 +158,10 @@ def _relied_on(change: Change) -> object:
     body = work.rendered.body if work.rendered else None
     if work.kind == SHARED:
         # Create against reuse is settled at apply.
-        return (
-            None
-            if change.action is Action.NO_OP
-            else [change.name.rpartition("-")[0], work.stamp and work.stamp.idle_ttl]
-        )
+        shared = work.resource
+        claim = shared and [shared.prevent_destroy, work.needed, dict(shared.annotations)]
+        facts = [change.name.rpartition("-")[0], work.stamp and work.stamp.idle_ttl, claim]
+        return None if change.action is Action.NO_OP else facts
     edits = sorted(work.diff.edits.values())
     if work.kind == JOB:
         # Whether the earlier run is still there to be deleted does not matter.

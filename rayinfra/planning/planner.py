@@ -24,12 +24,7 @@ def plan_changes(context: Context) -> list[Change]:
     options, graph = context.options, context.graph
     live = {*context.owned, *context.claims}
     _check_addresses(context, {*graph.resources, *live})
-    wanted: Collection[str] = graph.resources
-    if options.destroy:
-        wanted = ()
-    elif options.target:
-        wanted = graph.with_dependencies(options.target)
-
+    wanted = options.wanted(graph)
     _plan_declared(context, wanted)
     leaving = live if options.destroy else live - set(graph.resources)
     if options.target:

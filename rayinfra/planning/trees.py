@@ -15,6 +15,12 @@ _ITEM_NAMES = ("groupName", "name")
 _ORDERED_LISTS = ("containers", "initContainers")
 # Others add entries to these, so one that is no longer declared does not take the rest along.
 _SHARED_MAPS = ("labels", "annotations", "metadata")
+# Kueue and admission controllers append to these.
+_SHARED_LISTS = ("tolerations",)
+# Users choose the keys of these, and a key with an empty text is not the same as no key.
+_TEXT_MAPS = frozenset(
+    ("annotations", "binaryData", "data", "labels", "matchLabels", "nodeSelector", "node_selector")
+)
 _EMPTY: tuple[Any, ...] = (None, "", {}, [])
 
 
@@ -24,6 +30,10 @@ class Difference(NamedTuple):
     after: Any
     # What to copy or remove as a whole to make this change: `path`, or a start of it.
     root: Path
+
+
+def _is_empty(value: Any, parent_key: str) -> bool:
+    return value in _EMPTY and not (value == "" and parent_key in _TEXT_MAPS)
 
 
 def _item_name(key: str, *lists: Any) -> str | None:
@@ -60,7 +70,7 @@ def keys_of(node: Any, key: str = "") -> Keys:
         if type(child) is dict or _is_list_of_dicts(child):
             if below := keys_of(child, name):
                 keys[name] = below
-        elif child not in _EMPTY:
+        elif not _is_empty(child, key):
             keys[name] = 0
     return keys
 
@@ -88,29 +98,35 @@ def _compare(
     desired: Any, live: Any, stamped: Any, path: Path, root: Path | None, found: list[Difference]
 ) -> None:
     is_list = type(desired) is list or type(live) is list
-    item_name = _item_name(path[-1], desired, live) if is_list else None
+    key, parent_key = path[-1] if path else "", path[-2] if len(path) > 1 else ""
+    if key in _SHARED_LISTS and root is None and desired and type(live) is list:
+        live = live[: max(len(desired), len(stamped or ()))]
+    item_name = _item_name(key, desired, live) if is_list else None
     wanted, present = _children(desired, item_name), _children(live, item_name)
-    if (wanted is None and desired not in _EMPTY) or (present is None and live not in _EMPTY):
-        before, after = (None if value in _EMPTY else value for value in (live, desired))
+    before, after = (None if _is_empty(value, parent_key) else value for value in (live, desired))
+    if (wanted is None and after is not None) or (present is None and before is not None):
         found.append(Difference(path, before, after, root or path))
         return
     wanted, present = wanted or {}, present or {}
-    if root is None and len(path) > 1 and not item_name and path[-1] not in _SHARED_MAPS:
+    if root is None and len(path) > 1 and not item_name and key not in _SHARED_MAPS:
         comes_or_goes = not wanted or not present
         if comes_or_goes or (is_list and len(wanted) != len(present)):
             root = path
     stamped = stamped or {}
-    for key, value in wanted.items():
+    for name, value in wanted.items():
         # Equal subtrees, which most are, cost one comparison.
-        if value != present.get(key) and (root or key in stamped or _says_something(value)):
-            _compare(value, present.get(key), stamped.get(key), (*path, key), root, found)
-    for key in present if root else stamped:
-        if key not in wanted and key in present:
-            _compare(None, present[key], stamped.get(key), (*path, key), root, found)
+        if value != present.get(name) and (root or name in stamped or _speaks(value, name, key)):
+            _compare(value, present.get(name), stamped.get(name), (*path, name), root, found)
+    for name in present if root else stamped:
+        if name not in wanted and name in present:
+            _compare(None, present[name], stamped.get(name), (*path, name), root, found)
 
 
-def _says_something(value: Any) -> bool:
-    return any(map(_says_something, value.values())) if type(value) is dict else value not in _EMPTY
+def _speaks(value: Any, key: str, parent_key: str) -> bool:
+    """Whether anything in it is not empty."""
+    if type(value) is dict:
+        return any(_speaks(child, name, key) for name, child in value.items())
+    return not _is_empty(value, parent_key)
 
 
 def carried(live: Body, desired: Body, roots: Iterable[Path]) -> dict[str, Any]:
@@ -133,7 +149,7 @@ def _carry(target: Any, source: Any, path: Path, parent_key: str) -> None:
         place = names.index(key) if exists else len(target)
     if rest and exists and target[place] is not None:
         _carry(target[place], value, rest, key)
-    elif value in _EMPTY:
+    elif _is_empty(value, parent_key):
         if exists:
             del target[place]
     else:

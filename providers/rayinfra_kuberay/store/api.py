@@ -41,6 +41,12 @@ class Expired(ProviderError):
     """The server has forgotten the version that a list or a watch went on from."""
 
 
+class Unavailable(Unreachable):
+    """The server is overloaded or failing. It may have said how long to stay away."""
+
+    retry_after = 0
+
+
 class NotServed(Gone):
     """The server has no such kind."""
 
@@ -84,8 +90,7 @@ class Api:
                 if response.status not in _TRANSIENT:
                     return response
                 cause, patience = f"{response.status} {_message(response)}", self.patience
-                after = response.headers.get("retry-after", "")
-                wait += int(after) if after.isdecimal() else 0
+                wait += _retry_after(response)
             if time.monotonic() + wait > started + patience:
                 raise Unreachable(
                     f"the Kubernetes API server at {self.server} does not answer: {cause}. "
@@ -142,7 +147,7 @@ class Api:
         try:
             offset = parsedate_to_datetime(response.headers["date"]).timestamp() - time.time()
         except (KeyError, TypeError, ValueError):
-            offset = 0
+            offset = self._clock_offset or 0
         known = self._clock_offset
         # Date is rounded down, so the highest reading is the best, unless a clock was set.
         if known is None or offset > known or offset < known - _CLOCK_STEP:
@@ -161,6 +166,11 @@ def status_of(response: Response) -> Object:
     except ValueError:
         return {}
     return status if isinstance(status, dict) and status.get("kind") == "Status" else {}
+
+
+def _retry_after(response: Response) -> int:
+    after = response.headers.get("retry-after", "")
+    return int(after) if after.isdecimal() else 0
 
 
 def _message(response: Response) -> str:
@@ -199,4 +209,8 @@ def raise_for(response: Response, method: str, path: str) -> None:
         raise Conflict(message)
     if response.status == 410:
         raise Expired(message)
+    if response.status in _TRANSIENT:
+        error = Unavailable(f"Kubernetes answers {response.status}: {message}. Try again later.")
+        error.retry_after = _retry_after(response)
+        raise error
     raise ProviderError(f"Kubernetes refused with status {response.status}: {message}.")
