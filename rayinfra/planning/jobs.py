@@ -37,7 +37,10 @@ class History:
     @classmethod
     def of(cls, objects: list[Live]) -> History:
         runs = sorted((o for o in objects if o.kind == JOB), key=lambda job: run_of(job).order)
-        return cls(tuple(runs), next((o for o in objects if o.kind == RECORD), None))
+        record = next((o for o in objects if o.kind == RECORD), None)
+        if record:
+            Outcome.of_record(record)  # one that cannot be read is reported before any write
+        return cls(tuple(runs), record)
 
     @property
     def job(self) -> Live | None:

@@ -61,7 +61,7 @@ def _drift(cluster: SharedCluster, dialect: Dialect, rendered: Rendered, live: L
     try:
         Claims.of(live)
     except RayInfraError:
-        return "its claims cannot be read"
+        return "its claims are damaged, or come from a newer rayinfra"
     drifted = [
         change.name
         for change in compare(dialect, rendered, live, Ignored(cluster)).fields
