@@ -37,6 +37,7 @@ def problems(body: Spec, features: Features) -> Iterator[str]:
         yield from _cluster(spec)
         yield from _fault_tolerance(spec, annotations)
         yield from _auth(spec)
+        yield from _add_ons(spec)
 
 
 def _autoscaler_v2(spec: Spec) -> bool:
@@ -101,7 +102,8 @@ def _fault_tolerance(spec: Spec, annotations: Spec) -> Iterator[str]:
     params = head.get("rayStartParams") or {}
     env = {item.get("name") for item in ray_container(head).get("env") or ()}
     if "gcsFaultToleranceOptions" in spec:
-        by_hand = {*annotations, *params, *env} & {
+        given = (key for key, value in (*annotations.items(), *params.items()) if value)
+        by_hand = {*given, *env} & {
             _FAULT_TOLERANT,
             _STORAGE_NAMESPACE,
             "redis-password",
@@ -125,6 +127,23 @@ def _auth(spec: Spec) -> Iterator[str]:
         token and ray_release(spec) >= (2, 55) and not options.get("secretName")
     ):
         yield "authOptions.enableK8sTokenAuth needs token mode, Ray 2.55 and no secretName."
+
+
+def _add_ons(spec: Spec) -> Iterator[str]:
+    can_idle = spec.get("enableInTreeAutoscaling") and _autoscaler_v2(spec)
+    if "idleTerminationOptions" in spec and not (can_idle and ray_release(spec) >= (2, 60)):
+        yield "idleTerminationOptions needs autoscaler v2 and Ray 2.60 or later."
+    if "historyServerOptions" in spec and not dig(spec, "historyServerOptions", "collectorOptions"):
+        yield "historyServerOptions needs collectorOptions. Add them."
+    storage = spec.get("gcsFaultToleranceOptions") or {}
+    if storage.get("backend") == "rocksdb":
+        for key in ("redisAddress", "redisUsername", "redisPassword", "externalStorageNamespace"):
+            if storage.get(key):
+                yield f"gcsFaultToleranceOptions.{key} is for the redis backend. Remove it."
+    elif "storage" in storage:
+        yield "gcsFaultToleranceOptions.storage needs the rocksdb backend. Set backend."
+    elif "gcsFaultToleranceOptions" in spec and not storage.get("redisAddress"):
+        yield "gcsFaultToleranceOptions.redisAddress is required. Add it."
 
 
 def _job(spec: Spec, features: Features) -> Iterator[str]:
@@ -159,6 +178,8 @@ def _job(spec: Spec, features: Features) -> Iterator[str]:
         yield "a job's own cluster cannot have an upgradeStrategy. Remove it."
     if dig(cluster, "authOptions", "enableK8sTokenAuth"):
         yield "a job's own cluster cannot have authOptions.enableK8sTokenAuth. Remove it."
+    if "idleTerminationOptions" in cluster:
+        yield "a job's own cluster cannot have idleTerminationOptions. Remove them."
     yield from _deletion(spec)
 
 
@@ -166,7 +187,7 @@ def _deletion(spec: Spec) -> Iterator[str]:
     strategy = spec.get("deletionStrategy") or {}
     rules = strategy.get("deletionRules") or ()
     legacy = [dig(strategy, side, "policy") for side in ("onSuccess", "onFailure")]
-    if strategy and (any(legacy) == bool(rules) or any(legacy) != all(legacy)):
+    if "deletionStrategy" in spec and (any(legacy) == bool(rules) or any(legacy) != all(legacy)):
         yield "deletionStrategy needs either both onSuccess and onFailure, or deletionRules."
     if rules and spec.get("shutdownAfterJobFinishes"):
         yield "deletionStrategy.deletionRules excludes shutdownAfterJobFinishes. Use Deletion."

@@ -18,6 +18,7 @@ from rayinfra.resources.errors import DeclarationError
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9]+")
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]*")
 _OBJECT_NAME = re.compile(r"[a-z0-9][-a-z0-9.:]{0,252}")
+_RBAC_NAME = re.compile(r"\w[-\w.:@]{0,252}", re.ASCII)
 _NAMESPACE = re.compile(r"[-a-z0-9]{1,63}")
 _TYPED_KINDS = {"RayCluster": "Cluster", "RayJob": "Job"}
 # These kinds would share their addresses with rayinfra's own resources.
@@ -34,7 +35,8 @@ def _object(value: Any) -> dict[str, Any]:
     metadata = body.get("metadata")
     if not (_fits(_API_VERSION, body.get("apiVersion")) and _fits(_KIND, body.get("kind"))):
         raise ValueError('it needs an apiVersion and a kind, like "v1" and "ConfigMap".')
-    if not isinstance(metadata, dict) or not _fits(_OBJECT_NAME, metadata.get("name")):
+    names = _RBAC_NAME if body["apiVersion"].startswith("rbac.") else _OBJECT_NAME
+    if not isinstance(metadata, dict) or not _fits(names, metadata.get("name")):
         raise ValueError("it needs a metadata.name of lower-case letters, digits, '-' and '.'.")
     if not _fits(_NAMESPACE, metadata.get("namespace") or "default"):
         raise ValueError("its metadata.namespace is not the name of a namespace.")

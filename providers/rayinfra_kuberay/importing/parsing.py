@@ -62,6 +62,8 @@ def parse(text: str) -> tuple[list[Any], list[str]]:
     try:
         return list(reader.documents()), reader.notes
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and has its own limit
+            raise DeclarationError(_TOO_DEEP) from None
         marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
         raise reader.refusal(f"is not valid YAML: {error.problem}. Mend it.", *marks) from None
     except (yaml.YAMLError, UnicodeError):
@@ -157,7 +159,7 @@ class _Yaml:
         lines = self._text.splitlines()
         for number in numbers:
             line = "".join(lines[number : number + 1])
-            if ("{{" in line or "${" in line) and (cause := placeholders.cause_in(line)):
+            if cause := placeholders.cause_in(line, may_be_secret=True):
                 return DeclarationError(f"line {number + 1} {cause}")
         for number, line in enumerate(lines[: max(numbers, default=0)]):
             if line.lstrip().startswith(("{{-", "{%")) or line.startswith("{{"):

@@ -10,7 +10,7 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra_kuberay.importing.errors import Keys, dotted
 from rayinfra_kuberay.store.api import Object
 
-_BRACED = re.compile(r"\$\{([A-Za-z_]\w{0,63})")
+_BRACED = re.compile(r"\$\{([A-Za-z_]\w{0,63})[}:-]")
 _VARIABLE = re.compile(r"\$[{(]?([A-Za-z_]\w{0,63})")
 _HELM_VALUE = re.compile(r"\{\{[^{}\n]{0,200}\.(Values|Release|Chart)\.")
 TEMPLATE = (
@@ -30,11 +30,12 @@ _SCRIPTS = {
 }
 
 
-def cause_in(text: str) -> str:
-    """Why a text that cannot be used is as it is, if a placeholder explains that."""
-    if variable := _VARIABLE.search(text):
-        return TEMPLATE if "{{" in text else _unexpanded(variable[1])
-    return TEMPLATE if "{{" in text else ""
+def cause_in(text: str, may_be_secret: bool) -> str:
+    """The placeholder in a text, if any. In a password, what follows a bare $ is no variable."""
+    if "{{" in text:
+        return TEMPLATE
+    variable = (_BRACED if may_be_secret else _VARIABLE).search(text)
+    return _unexpanded(variable[1]) if variable else ""
 
 
 def _unexpanded(name: str) -> str:
@@ -59,13 +60,12 @@ def check(body: Object) -> list[str]:
     known = "." not in group or group == "ray.io" or group.endswith(".k8s.io")
     doubtful = []
     for path, text in texts(body):
-        if not (cause := cause_in(text)) or not (known or path[0] == "metadata"):
-            continue
         encoded = body.get("kind") == "Secret" and path[0] == "data"
+        cause = cause_in(text, may_be_secret=encoded)
+        if not cause or not (known or path[0] == "metadata"):
+            continue
         free = not encoded and (path[0] == "stringData" or bool(_SCRIPTS.intersection(path)))
         named = _NAMES.fullmatch(str(path[-1])) or _NAME_MAPS.intersection(path[-2:-1])
-        if encoded and not _BRACED.match(text) and cause != TEMPLATE:
-            continue  # it may be a password, of which no part is to be quoted
         if encoded or (named and not free):
             raise DeclarationError(f"{dotted(path)} {cause}")
         if _HELM_VALUE.search(text) and path[0] != "data":

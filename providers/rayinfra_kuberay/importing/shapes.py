@@ -137,7 +137,8 @@ _CALLED = {
 def check(value: Any, shape: Any, path: Keys = ()) -> Iterator[str]:
     """Refuse a value of another shape. Yields the paths of fields that KubeRay does not have."""
     if problem := _mismatch(value, shape):
-        cause = placeholders.cause_in(value) if isinstance(value, str) else ""
+        nested = isinstance(shape, dict | list)
+        cause = isinstance(value, str) and placeholders.cause_in(value, may_be_secret=nested)
         raise DeclarationError(f"{dotted(path)} {cause or problem}")
     if isinstance(shape, list):
         for index, item in enumerate(value):
