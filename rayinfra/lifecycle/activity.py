@@ -15,7 +15,6 @@ from rayinfra.lifecycle.store import Store
 _LIVING_ACTORS = (
     "/api/v0/actors?detail=true&limit=10000"
     "&filter_keys=state&filter_predicates=!%3D&filter_values=DEAD"
-    "&filter_keys=is_detached&filter_predicates=%3D&filter_values=true"
 )
 _SERVE_NAMESPACE = "serve"
 # Ray and its libraries leave detached actors in these namespaces.
@@ -126,7 +125,7 @@ def _lasting_work(store: Store, cluster: Live) -> list[str]:
     """Detached actors and Serve applications, which outlive the job that made them."""
     actors = _answer(store, cluster, _LIVING_ACTORS)["data"]["result"]["result"]
     work, serving = [], False
-    for actor in actors:
+    for actor in filter(lambda actor: actor["is_detached"], actors):
         namespace, name = actor.get("ray_namespace") or "", actor.get("name") or ""
         if namespace == _SERVE_NAMESPACE and name.startswith("SERVE_"):
             serving = True
