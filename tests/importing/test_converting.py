@@ -66,7 +66,6 @@ def holds(whole, part):
 FROM_SECRET = {"name": "RAY_AUTH_MODE", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}
 KEPT = {
     "unknown fields": cluster(new={"a": []}, head={"new": {}}, container={"new": 0}),
-    "repeated env": cluster(container=env(("A", "1"), ("B", "2"), ("A", "3"))),
     "expanded env": cluster(container=env(("B", "$(A)"), ("A", "$$"), ("C", "1"))),
     "odd env name": cluster(container=env(("1 a", "1"))),
     "shell in start params": cluster(head={"rayStartParams": {"a": "$X", "b": "'", "c_d": "1"}}),
@@ -202,6 +201,7 @@ def sized(**resources):
         (cluster(pod={"containers": []}), "template.spec.containers is empty"),
         (cluster(head={"rayStartParams": {"block": True}}), "rayStartParams.block must be text"),
         (cluster(container=env(("PORT", 80))), "containers[0].env[0].value must be text"),
+        (cluster(container=env(("A", "1"), ("A", "2"))), "env has the name A twice"),
         (sized(limits={"memory": "2GB"}), "limits.memory is not a quantity"),
         (sized(limits={"cpu": 0.5}), "limits.cpu is a fraction"),
         (sized(limits={"cpu": 1}, requests={"cpu": 2}), "requests.cpu is above its limit"),

@@ -62,12 +62,12 @@ def test_live_objects_are_adopted_as_they_are_and_jobs_are_left_out(kubectl, nam
     _, _, varied = yaml.safe_load_all((MANIFESTS / "platform.yaml").read_text("utf-8"))
     varied["spec"]["headGroupSpec"]["template"]["spec"] |= NOWHERE
     token = {"env": [{"name": "RAY_AUTH_TOKEN", "value": "by-hand"}]}
-    repeats = {"env": [{"name": "A", "value": "1"}, {"name": "A", "value": "2"}, {"name": "B"}]}
+    empty = {"env": [{"name": "A", "value": ""}, {"name": "B"}]}
     idle = cluster_spec(pod=NOWHERE)
     bodies = [
         varied,
         cluster({"name": "token"}, rayVersion="2.61.0", container=token, pod=NOWHERE),
-        cluster({"name": "repeats"}, container=repeats, suspend=True),
+        cluster({"name": "paused"}, container=empty, suspend=True),
         cluster(
             pod=NOWHERE,
             workerGroupSpecs=[group(minReplicas=1, maxReplicas=2, template=template(**NOWHERE))],
@@ -102,7 +102,7 @@ def test_a_busy_cluster_is_adopted_and_forgotten_without_a_restart(kubectl, name
         "env": [{"name": "RAY_AUTH_MODE", "value": "disabled"}],
         "resources": {
             "limits": {"cpu": "1", "memory": "3Gi"},
-            "requests": {"cpu": "10m", "memory": "1Gi"},
+            "requests": {"cpu": "500m", "memory": "1Gi"},
         },
         **probe,
     }

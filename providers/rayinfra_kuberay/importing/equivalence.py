@@ -78,9 +78,8 @@ def _spelt_alike(resources: Object) -> Object:
 
 
 def order_matters(env: list[Object]) -> bool:
-    """A value can refer to an earlier one, and the last of two equal names wins."""
-    repeats = len({entry["name"] for entry in env}) < len(env)
-    return repeats or any("$(" in entry.get("value", "") for entry in env)
+    """A value can refer to an earlier one."""
+    return any("$(" in entry.get("value", "") for entry in env)
 
 
 def without_auth_mode(cluster: Object, mode: str) -> Object:

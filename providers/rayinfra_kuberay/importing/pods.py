@@ -18,16 +18,20 @@ from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import dig
 
 _SIZES = {"cpu": "cpu", "memory": "memory", "gpu": GPU_RESOURCE}
+_UNIQUE = {
+    **dict.fromkeys(("containers", "initContainers", "env", "volumes"), "name"),
+    "volumeMounts": "mountPath",
+}
 
 
 def check(template: Object, path: str) -> None:
-    """The server takes these in a template, and then refuses every pod that is made from it."""
+    """Refuse a template from which Kubernetes would make no pod."""
     containers = dig(template, "spec", "containers")
     if not containers:
         raise DeclarationError(f"{path}.spec.containers is empty. Give it a container.")
-    if len({container["name"] for container in containers}) < len(containers):
-        raise DeclarationError(f"two of {path}.spec.containers have one name. Rename one.")
+    _check_unique(template["spec"], f"{path}.spec")
     for index, container in enumerate(containers):
+        _check_unique(container, f"{path}.spec.containers[{index}]")
         requests, limits = (dig(container, "resources", s) or {} for s in ("requests", "limits"))
         for name in requests:
             if name in limits and amount(requests[name]) > amount(limits[name]):
@@ -37,11 +41,18 @@ def check(template: Object, path: str) -> None:
                 )
 
 
+def _check_unique(holder: Object, path: str) -> None:
+    for field, key in _UNIQUE.items():
+        items = holder.get(field)
+        keys = Counter(str(dig(item, key)) for item in items) if isinstance(items, list) else {}
+        for name in (name for name, count in keys.items() if count > 1):
+            raise DeclarationError(f"{path}.{field} has the {key} {name} twice. Keep one.")
+
+
 def typed_env(container: Mapping[str, Any]) -> Object:
     """The variables that `env=` can hold. It escapes $(NAME), and comes before all others."""
     entries = container.get("env", [])
-    counts = Counter(entry["name"] for entry in entries)
-    pairs = [(e["name"], _env_value(e) if counts[e["name"]] == 1 else None) for e in entries]
+    pairs = [(entry["name"], _env_value(entry)) for entry in entries]
     if order_matters(entries):
         return dict(takewhile(lambda pair: pair[1] is not None, pairs))
     return {name: value for name, value in pairs if value is not None}

@@ -76,7 +76,7 @@ def cluster_spec(
     if declared.overrides:
         spec = merged(spec, declared.overrides)
     auth, notes = _choose_auth(declared, spec, features, live)
-    return _with_auth(spec, auth, live or {}), notes
+    return _with_auth(spec, auth), notes
 
 
 def _node(cluster: ClusterSpec, node: Node, container: str, sizes: Object) -> Object:
@@ -136,7 +136,7 @@ def _choose_auth(
     return DISABLED, (warning,)
 
 
-def _with_auth(spec: Object, auth: str | None, live: Mapping[str, Any]) -> Object:
+def _with_auth(spec: Object, auth: str | None) -> Object:
     """Ray's default mode depends on its version, so every container is told."""
     if auth is None:
         return spec
@@ -145,22 +145,10 @@ def _with_auth(spec: Object, auth: str | None, live: Mapping[str, Any]) -> Objec
         spec["authOptions"] = {**(spec.get("authOptions") or {}), "mode": TOKEN}
     elif spec.get("enableInTreeAutoscaling"):
         spec["autoscalerOptions"] = with_env(spec.get("autoscalerOptions") or {}, AUTH_MODE, auth)
-    spec["headGroupSpec"], *workers = (
-        group if _only_by_position(group, live) else _told(group, auth) for group in groups_of(spec)
-    )
+    spec["headGroupSpec"], *workers = (_told(group, auth) for group in groups_of(spec))
     if workers:
         spec["workerGroupSpecs"] = workers
     return spec
-
-
-def _only_by_position(group: Object, live: Mapping[str, Any]) -> bool:
-    """Whether it runs as declared, with a repeated variable: a plan would see one more as drift."""
-    ray = ray_container(group)
-    env = ray.get("env") or ()
-    return len({entry.get("name") for entry in env}) < len(env) and any(
-        all(ray.get(key) == ray_container(other).get(key) for key in ("image", "env"))
-        for other in groups_of(live)
-    )
 
 
 def _told(group: Object, auth: str) -> Object:
