@@ -17,7 +17,7 @@ from rayinfra.planning.ignoring import Ignored
 from rayinfra.provider import Effect, Submission
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
-from tests.support.targets import make_target, on_both
+from tests.support.targets import make_target, on_both, printed
 
 
 @pytest.fixture(scope="module", params=on_both("contract"))
@@ -196,5 +196,5 @@ def test_a_cluster_runs_jobs_answers_and_loses_its_workers(backend):
     retry_conflicts(lambda: backend.stop_workers(backend.get(CLUSTER, "real"), ["g"]))
     wait_for(lambda: not backend.count_workers(cluster, ["g"]), "the workers to end")
     delete(backend, cluster)
-    assert list(backend.logs(backend.get(JOB, short.name)))[-2:] == ["one", "two"]
-    assert backend.log_tail(backend.get(JOB, short.name)).endswith("one\ntwo\n")
+    assert printed("\n".join(backend.logs(backend.get(JOB, short.name)))) == ["one", "two"]
+    assert printed(backend.log_tail(backend.get(JOB, short.name))) == ["one", "two"]

@@ -23,7 +23,7 @@ from rayinfra import (
 from rayinfra.lifecycle.live import BUNDLE, JOB, RECORD
 from tests.sandbox.waiting import wait_for
 from tests.support import cli
-from tests.support.targets import python
+from tests.support.targets import printed, python
 
 # Each of the middle jobs ends only once the other has started.
 MEET = "touch {0}/{1}; until [ -e {0}/{2} ]; do sleep 0.2; done"
@@ -91,7 +91,7 @@ def test_promise_6_after_a_kill_the_next_apply_waits_for_the_same_run(warm, tmp_
         cli.Running("logs", "long", "--follow", *warm.flags, cwd=tmp_path, env=warm.env) as logs,
     ):
         second.until("apply waits for it")
-        logs.until("\nbegun")
+        logs.until("begun\n")
         gate.open()
         assert (second.wait(), logs.wait()) == (0, 0), second.output + logs.output
     assert "job.long: succeeded" in second.output
@@ -122,7 +122,7 @@ def test_entrypoints_env_and_files_arrive_unchanged(warm, tmp_path):
     )
     entrypoint = "\n".join(
         [
-            "echo BEGIN && './run me.sh' | tr a-z A-Z",
+            "true && './run me.sh' | tr a-z A-Z",
             "cat link.txt 'linked dir/ü file.txt'",
             '[ "$HOME" = "`printenv HOME`" ] && echo \'$HOME\' "$(echo "a  b")" 世界',
             "sha256sum large.bin",
@@ -132,9 +132,10 @@ def test_entrypoints_env_and_files_arrive_unchanged(warm, tmp_path):
     env = {**values, "HIDDEN": SecretRef("odd", "key")}
     job = Job("odd", entrypoint, cluster=warm.existing, working_dir=folder, env=env)
     stack = warm.stack(job, secret)
-    stack.apply()
+    result = stack.apply()
 
-    *lines, printed_env = stack.logs(job).partition("\nBEGIN\n")[2].splitlines()
+    echo = f"Running entrypoint for job {result[job].job_id}: {entrypoint}\n"
+    *lines, printed_env = printed(stack.logs(job).replace(echo, ""))
     digest = hashlib.sha256(large).hexdigest()
     assert lines == ["EXECUTED", "inside", "inside", "$HOME a  b 世界", f"{digest}  large.bin"]
     assert json.loads(printed_env) == {**values, "HIDDEN": values["SHELL_ISH"]}
@@ -202,7 +203,7 @@ def test_promise_8_with_no_apply_a_timeout_stops_and_a_deleted_job_is_remembered
     started = stack.apply(no_wait=True)
 
     warm.until_gone(started[brief].name, JOB)
-    assert stack.logs(brief).endswith("last words\n")
+    assert printed(stack.logs(brief)) == ["last words"]
     assert stack.status()[brief].state == "succeeded"
     wait_for(lambda: stack.status()[late].state == "failed", "the timeout")
     wait_for(lambda: in_ray(warm, stack.status()[late].job_id) == "STOPPED", "the stop in Ray")
@@ -246,7 +247,7 @@ def test_run_takes_no_lock_and_leaves_nothing(warm, tmp_path):
 
     with ThreadPoolExecutor(2) as pool:
         good, bad = pool.submit(step, "0"), pool.submit(step, "3")
-    assert (good.result().state, good.result().log_tail[-7:]) == ("succeeded", "step 0\n")
+    assert (good.result().state, printed(good.result().log_tail)) == ("succeeded", ["step 0"])
     assert isinstance(bad.exception(), JobFailedError)
     left = [live for kind in (JOB, RECORD, BUNDLE) for live in warm.backend.list(kind)]
     assert [live.name for live in left if live.stamp.stack.startswith("run-")] == []

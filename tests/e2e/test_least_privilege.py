@@ -76,7 +76,7 @@ def test_the_whole_lifecycle_needs_only_the_published_roles(kuberay, tmp_path):
         stack(reader).apply()
 
     work = stack(writer).apply(target="job.work", on_event=lambda event: None)["job.work"]
-    assert work.log_tail.endswith("as user 1000\n")
+    assert "as user 1000\n" in work.log_tail
     stack(writer).apply(no_wait=True)
     wait_for(lambda: stack(writer).status()["job.endless"].state == "running", "the endless job")
     assert not stack(reader).plan().has_changes

@@ -42,7 +42,15 @@ def skeleton_archive():
     )
     settings = {
         "Cmd": ["sleep", "infinity"],
-        "Env": [f"PATH={SEARCH_PATH}", f"HOME=/{HOME}", "RAY_USAGE_STATS_ENABLED=0"],
+        "Env": [
+            f"PATH={SEARCH_PATH}",
+            f"HOME=/{HOME}",
+            "RAY_USAGE_STATS_ENABLED=0",
+            "RAY_USAGE_STATS_REPORT_URL=",
+            # Idle worker processes cost seconds of CPU at every start.
+            "RAY_enable_worker_prestart=0",
+            "RAY_prestart_worker_first_driver=0",
+        ],
         "WorkingDir": f"/{HOME}",
         "Volumes": {"/tmp": {}, f"/{HOME}": {}},  # Writable even under a read-only root.
     }

@@ -26,6 +26,7 @@ CONDA_PACKAGES = [
 CONTROL_PLANE_DEBIAN_PACKAGES = ["iproute2", "openssl"]
 NODE_DEBIAN_PACKAGES = [
     "busybox-static",
+    "strace",
     "containerd",
     "containernetworking-plugins",
     "iptables",

@@ -1,4 +1,4 @@
-"""Clusters that are small enough for several to run on two cores."""
+"""Clusters that start quickly on two cores."""
 
 from rayinfra import ClusterSpec, Head, WorkerGroup
 
@@ -14,7 +14,7 @@ _QUICK_PROBE = {
         "failureThreshold": 30,
     }
 }
-_SMALL = {"cpu": "100m", "memory": "3Gi", "pod_template": {"spec": {"containers": [_QUICK_PROBE]}}}
+_SMALL = {"cpu": 1, "memory": "3Gi", "pod_template": {"spec": {"containers": [_QUICK_PROBE]}}}
 
 
 def head(**arguments):

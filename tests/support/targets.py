@@ -1,6 +1,7 @@
 """A place to apply stacks to, alike on both providers."""
 
 import contextlib
+import re
 import secrets
 import shlex
 import threading
@@ -19,6 +20,7 @@ from tests.sandbox.kubectl import Kubectl
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 
+_RAYS_OWN_LINE = re.compile(r"^Running entrypoint for job |\tINFO ")
 PROVIDERS = ("local", "kuberay")
 
 
@@ -32,6 +34,11 @@ def on_both(group=None):
 
 def python(code):
     return shlex.join(["python", "-c", code])
+
+
+def printed(log):
+    """A log's lines without Ray's own, which can land anywhere among those of a short job."""
+    return [line for line in log.splitlines() if not _RAYS_OWN_LINE.search(line)]
 
 
 class Target:
@@ -96,7 +103,7 @@ class Target:
         found = {}
         if self.is_local:
             for node in Machine(self.provider.home).nodes(cluster):
-                found.setdefault(node.group or "head", set()).add(node.pid)
+                found.setdefault(node.group.lstrip("_"), set()).add(node.pid)
             return found
         for pod in self.kubectl.json("get", "pods", f"--selector=ray.io/cluster={cluster}")[
             "items"

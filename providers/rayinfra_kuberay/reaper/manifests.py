@@ -84,7 +84,7 @@ def _deployment(image: str, code_name: str) -> Object:
         # Each thread would otherwise get a heap of its own.
         "env": [{"name": "MALLOC_ARENA_MAX", "value": "1"}],
         "resources": {
-            "requests": {"cpu": "10m", "memory": "64Mi"},
+            "requests": {"cpu": "50m", "memory": "64Mi"},
             "limits": {"cpu": "500m", "memory": "512Mi"},
         },
         "volumeMounts": [
