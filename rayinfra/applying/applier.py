@@ -53,7 +53,10 @@ def apply(
     manifests = any("/" in work_of(change).kind and has_work(change) for change in changes)
     try:
         result = Execution(session, plan).run()
-    except ApplyError:
+    except ApplyError as error:
+        # A server's refusal may quote what it refused.
+        for cause in error.errors.values():
+            cause.args = tuple(session.secrets.mask(a) if type(a) is str else a for a in cause.args)
         with contextlib.suppress(RayInfraError):  # the failure matters more
             inventory.tidy(session, manifests)
         raise

@@ -68,8 +68,8 @@ def keys_of(node: Any, key: str = "") -> Keys:
     keys: Keys = {}
     for name, child in (children or {}).items():
         if type(child) is dict or _is_list_of_dicts(child):
-            if below := keys_of(child, name):
-                keys[name] = below
+            if (below := keys_of(child, name)) or type(node) is list:
+                keys[name] = below or 0
         elif not _is_empty(child, key):
             keys[name] = 0
     return keys
@@ -105,6 +105,11 @@ def _compare(
     wanted, present = _children(desired, item_name), _children(live, item_name)
     before, after = (None if _is_empty(value, parent_key) else value for value in (live, desired))
     if (wanted is None and after is not None) or (present is None and before is not None):
+        found.append(Difference(path, before, after, root or path))
+        return
+    if key.startswith("[") and None in (desired, live) and not _speaks(desired or live, key, ""):
+        # An empty item still counts: in a NetworkPolicy, it is the rule that allows everything.
+        before, after = (None, "{}") if live is None else ("{}", None)
         found.append(Difference(path, before, after, root or path))
         return
     wanted, present = wanted or {}, present or {}
@@ -149,7 +154,7 @@ def _carry(target: Any, source: Any, path: Path, parent_key: str) -> None:
         place = names.index(key) if exists else len(target)
     if rest and exists and target[place] is not None:
         _carry(target[place], value, rest, key)
-    elif _is_empty(value, parent_key):
+    elif _is_empty(value, parent_key) and value != {}:
         if exists:
             del target[place]
     else:

@@ -62,6 +62,15 @@ def test_promise_2_only_an_immutable_field_replaces_a_manifest(kuberay, before, 
     kuberay.apply(after)
 
 
+def test_promise_2_an_empty_rule_is_still_a_rule(world):
+    some, every = ({"from": [{"podSelector": s}]} for s in ({"matchLabels": {"a": "b"}}, {}))
+    for rules in ([], [{}], [some], [every], [some], [{}], [{}, some], [{}], []):
+        content = {"spec": {"policyTypes": ["Ingress"], "ingress": rules}}
+        world.apply(manifest("NetworkPolicy", "n", content, "networking.k8s.io/v1"))
+        live = world.body("networking.k8s.io/v1/NetworkPolicy", "n")["spec"]
+        assert live.get("ingress", []) == rules
+
+
 def test_promise_2_what_the_server_fills_in_survives_an_update(kuberay):
     kuberay.apply(service(80))
     live = kuberay.body("v1/Service", "s")["spec"]
