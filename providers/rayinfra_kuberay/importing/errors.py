@@ -20,4 +20,6 @@ def about(place: str) -> Iterator[None]:
     try:
         yield
     except DeclarationError as error:
-        raise DeclarationError(f"{place}: {error}") from None
+        # The user wrote an object, and no Manifest.
+        cause = str(error).removeprefix("Manifest: body: ")
+        raise DeclarationError(f"{place}: {cause}") from None

@@ -106,6 +106,9 @@ def declared(body: Object, source: str) -> Found:
     with about(f"{source}: {title(body)}"):
         live = any(dig(body, "metadata", key) for key in ("uid", "resourceVersion"))
         body = {key: value for key, value in body.items() if key != "status" and value is not None}
+        for known in shapes.SPECS:
+            if body["kind"] != known and body["kind"].lower() == known.lower():
+                raise DeclarationError(f"kind must be spelt {known}.")
         list(shapes.check(body, shapes.METADATA))
         metadata = _metadata(body["metadata"], live)
         body = {**body, "metadata": metadata}

@@ -29,6 +29,11 @@ _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
 _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _SPACE = re.compile(r"\s*")
 _MERGE = object()
+_SLIPS = {
+    r" *\t": "is indented with a tab, which YAML forbids. Use spaces.",
+    r"```": "is a Markdown fence. Remove it, and the closing one.",
+    r"[^:#]*?:?\xa0": "has a non-breaking space. Use an ordinary one.",
+}
 _TOO_DEEP = f"it is nested more than {MOST_LEVELS} levels deep, which is the limit."
 _TOO_MUCH = (
     f"with its aliases expanded, it is above the limit of {MOST_VALUES:,} values or "
@@ -164,8 +169,11 @@ class _Yaml:
         for number, line in enumerate(lines[: max(numbers, default=0)]):
             if line.lstrip().startswith(("{{-", "{%")) or line.startswith("{{"):
                 return DeclarationError(f"line {number + 1} {placeholders.TEMPLATE}")
-        if numbers and re.match(r" *\t", "".join(lines[numbers[0] : numbers[0] + 1])):
-            problem = "is indented with a tab, which YAML forbids. Use spaces."
+        # The parser notices some of these only on the next line.
+        for number in (numbers[0], numbers[0] - 1) if numbers else ():
+            for pattern, slip in _SLIPS.items():
+                if re.match(pattern, "".join(lines[number : number + 1])):
+                    return DeclarationError(f"line {number + 1} {slip}")
         return DeclarationError(f"line {numbers[0] + 1} {problem}" if numbers else f"it {problem}")
 
     def _count(self, values: int, characters: int, level: int) -> None:
