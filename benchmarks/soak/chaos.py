@@ -6,6 +6,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from tests.sandbox.control_plane import restart_api_server
 
+# Each round ends with a lull of all users, about as long as a killed apply's hold and the idle TTL
+# together. So the shared cluster expires, at times just as it is wanted again.
+_ROUND_SECONDS, _LULL_SECONDS = 300, 80
+
 
 def run(projects, seconds, seed):
     """Returns how often the API server was restarted."""
@@ -31,14 +35,17 @@ def _restart_now_and_then(deadline, chance):
 
 
 def _use(project, deadline, chance):
+    began = time.time()
     while time.time() < deadline:
         commands = _start_something(project, chance)
         # The earliest kill comes first, so that each comes on time.
         kills = sorted(min(time.time() + _lifetime(chance), deadline) for _ in commands)
         for command, kill_at in zip(commands, kills, strict=True):
             command.finish(kill_at)
-        # The long pause lets the shared cluster expire, now and then just as it is wanted again.
-        pause = chance.choice([0, 0, 1, 3, 30]) * chance.uniform(0.5, 1.5)
+        pause = chance.choice([0, 0, 1, 3, 15]) * chance.uniform(0.5, 1.5)
+        left_of_round = _ROUND_SECONDS - (time.time() - began) % _ROUND_SECONDS
+        if left_of_round < _LULL_SECONDS:
+            pause += left_of_round
         time.sleep(max(0, min(pause, deadline - time.time())))
 
 
