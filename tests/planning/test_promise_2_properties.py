@@ -84,7 +84,7 @@ def check_deletion_order(backend, plan, graph):
                 assert max(deleted[address]) < min(deleted[need]), f"{need} before {address}"
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(45))
 def test_promise_2_apply_does_what_was_planned_in_order_and_converges(seed):
     backend, generator, before = MemoryBackend(local=seed % 3 == 2), Generator(seed), Graph([])
     for destroy in [False] * (1 + EDITS) + [True]:

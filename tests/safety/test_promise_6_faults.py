@@ -38,7 +38,7 @@ class Cycle:
         # The garbage collector takes the code of a bundle whose deletion was cut short.
         contents = wait_for(self._collected, "the garbage collector", interval=0.02)
         state = {key: _essence(item) for key, item in contents[0].items()}
-        made = [sorted(self._proxy.created(kind)) for kind in ("rayclusters", "rayjobs", "secrets")]
+        made = [sorted(self._proxy.created(kind)) for kind in ("rayclusters", "rayjobs")]
         self._proxy.requests.clear()
         self._proxy.cut_watches()
         if phase == "destroy":
@@ -143,7 +143,8 @@ def test_promise_6_one_apply_gets_through_when_every_write_loses_a_response(cycl
 
         proxy.fault = lose_first
         cycle.run(phase)
-        assert lost >= {request for request, _ in writes}
+        # When a bundle's index turns out to be gone, its parts are left to the garbage collector.
+        assert lost >= {r for r, _ in writes if not r.startswith("DELETE secrets/rayinfra-code")}
         assert cycle.end_state(phase) == expected, phase
 
 
