@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from rayinfra.applying.events import EventKind
 from rayinfra.applying.results import StepFailed
 from rayinfra.applying.session import DELETION_SECONDS, START_SECONDS, Session
 from rayinfra.lifecycle import stopping
@@ -58,5 +59,9 @@ def until_settled(session: Session, address: str, job: Live) -> None:
 def until_reaper_ready(session: Session, address: str, reaper: Reaper) -> None:
     wait = session.wait(address, "it to be ready", _REAPER_SECONDS)
     while obstacles := reaper.obstacles():
+        if session.settings.no_wait:
+            message = f"not ready yet ({obstacles[0].message}); `rayinfra status` shows when it is"
+            session.emit(EventKind.PROGRESS, address, message)
+            return
         wait.check(obstacles)
         session.tracker.pause()

@@ -13,8 +13,10 @@ from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.clock import format_duration, format_time
+from rayinfra.lifecycle.errors import Forbidden
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
 from rayinfra.observing import observe
+from rayinfra.planning.changes import REAPER
 from rayinfra.planning.context import Context, Options
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.identity import shared_name
@@ -22,7 +24,7 @@ from rayinfra.planning.jobs import History
 from rayinfra.planning.presenting import FORMAT_VERSION, printable
 from rayinfra.planning.rules import KEPT, describe_target
 from rayinfra.planning.secrets import Secrets
-from rayinfra.provider import Backend
+from rayinfra.provider import Backend, Reaper
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.clusters import ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job
@@ -107,7 +109,20 @@ def stack_status(backend: Backend, stack: str, graph: Graph, secrets: Secrets) -
     addresses = dict.fromkeys([*graph.resources, *sorted({*context.owned, *context.claims})])
     with ThreadPoolExecutor(8) as pool:
         statuses = [status for found in pool.map(describe, addresses) for status in found]
+    if backend.reaper and backend.reaper.installed():
+        statuses.append(_reaper(backend.reaper))
     return Status(stack, backend.target.description, statuses)
+
+
+def _reaper(reaper: Reaper) -> ResourceStatus:
+    address = f"{REAPER}.{reaper.name}"
+    try:
+        problems = [obstacle.message for obstacle in reaper.obstacles()]
+    except Forbidden:
+        problems = ["it is not ready"]
+    return ResourceStatus(
+        address, "starting" if problems else "ready", reaper.name, "; ".join(problems)
+    )
 
 
 def _clusters_used(context: Context, address: str) -> Iterator[Live]:

@@ -159,6 +159,7 @@ def test_a_failing_job_shows_its_log_skips_dependents_and_lets_the_rest_finish(w
     states = {
         r["address"]: r["state"] for r in json.loads(run("status", "--json").stdout)["resources"]
     }
+    states.pop("reaper.rayinfra-reaper", None)
     assert states == {
         "cluster.warm": "ready",
         "job.bad": "failed",

@@ -108,6 +108,7 @@ def test_the_reaper_is_planned_once_upgraded_and_never_downgraded(kuberay):
     assert reaper_changes() == ["create"]
     stack.apply()
     assert kuberay.kubectl.json("get", "deployment/rayinfra-reaper")["status"]["readyReplicas"] == 1
+    assert stack.status()["reaper.rayinfra-reaper"].state == "ready"
     pretend("999.0.0")
     assert reaper_changes() == []
     pretend("0.0.1")

@@ -38,7 +38,7 @@ _TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
 def dig(tree: Any, *keys: str) -> Any:
     """The value below these keys; None if any of them is missing."""
     for key in keys:
-        if not isinstance(tree, Mapping):
+        if type(tree) is not dict and not isinstance(tree, Mapping):
             return None
         tree = tree.get(key)
     return tree
