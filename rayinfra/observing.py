@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from attrs import evolve
 
@@ -42,8 +43,11 @@ def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str]
     """One paged list per kind. The server has to know the kind of each `planned` address."""
     # Jobs are read after clusters, as the busy check needs. Records come last, because a job's
     # record is written before the job is deleted.
-    objects = {kind: _by_name(backend.list(kind)) for kind in (CLUSTER, JOB)}
-    objects[RECORD] = _by_name(backend.list(RECORD, stack))
+    with ThreadPoolExecutor(1) as meanwhile:
+        dialect = meanwhile.submit(lambda: backend.dialect)  # which may ask the target too
+        objects = {kind: _by_name(backend.list(kind)) for kind in (CLUSTER, JOB)}
+        objects[RECORD] = _by_name(backend.list(RECORD, stack))
+    dialect.result()
     declared = {
         address: backend.dialect.render_manifest(resource).kind
         for address, resource in graph.resources.items()
@@ -66,30 +70,53 @@ def _by_name(objects: Iterable[Live]) -> dict[str, Live]:
     return {live.name: live for live in objects}
 
 
-def make_plan(
-    backend: Backend,
-    stack: str,
-    graph: Graph,
-    options: Options,
-    reader: CodeReader,
-    source: Source | None = None,
-) -> Plan:
-    code = read_code(graph, options, reader)
-    snapshot = observe(backend, stack, graph, options.wanted(graph))
-    context = Context(stack, graph, snapshot, backend.dialect, options, code, backend.target.home)
-    changes = _with_activity(backend, stack, plan_changes(context), list(snapshot.all(JOB)))
-    if source:
-        changes = [_with_stack_file_note(change, source) for change in changes]
-    if backend.reaper and any(work_of(change).swept for change in changes):
-        changes.insert(0, _reaper_change(backend.reaper, changes))
-    removes = any(change.action in (Action.DELETE, Action.RELEASE) for change in changes)
-    emptied = removes and not (graph.resources or options.destroy or options.target)
-    used = {live.kind for objects in context.owned.values() for live in objects}
-    untidy = bool(inventory_kinds(snapshot.find(RECORD, inventory_name(stack))) - used)
-    return Plan(
-        stack,
-        Basis(backend.target, backend.dialect, options, changes, graph.needs, emptied, untidy),
-    )
+class Planner:
+    """Plans a stack against a backend, as often as one command needs to."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        stack: str,
+        graph: Graph,
+        options: Options,
+        root: Path,
+        source: Source | None = None,
+    ) -> None:
+        self._backend, self._stack, self._graph, self._options = backend, stack, graph, options
+        self._root, self._source = root, source
+        self._code: dict[str, Code] | None = None
+        self._last: tuple[set[tuple[str, str]], Plan] | None = None
+
+    def plan(self) -> Plan:
+        """It always reads what is live. If no object has changed, the last plan still stands."""
+        backend, graph, options = self._backend, self._graph, self._options
+        snapshot = observe(backend, self._stack, graph, options.wanted(graph))
+        if self._code is None:
+            reader = CodeReader(self._root, backend.dialect.code_limit)
+            self._code = read_code(graph, options, reader)
+        versions = {(o.uid, o.version) for kind in snapshot.objects for o in snapshot.all(kind)}
+        if self._last is None or self._last[0] != versions:
+            self._last = versions, self._plan(snapshot, self._code)
+        return self._last[1]
+
+    def _plan(self, snapshot: Snapshot, code: Mapping[str, Code]) -> Plan:
+        backend, stack, graph, options = self._backend, self._stack, self._graph, self._options
+        context = Context(
+            stack, graph, snapshot, backend.dialect, options, code, backend.target.home
+        )
+        changes = _with_activity(backend, stack, plan_changes(context), list(snapshot.all(JOB)))
+        if self._source:
+            changes = [_with_stack_file_note(change, self._source) for change in changes]
+        if backend.reaper and any(work_of(change).swept for change in changes):
+            changes.insert(0, _reaper_change(backend.reaper, changes))
+        removes = any(change.action in (Action.DELETE, Action.RELEASE) for change in changes)
+        emptied = removes and not (graph.resources or options.destroy or options.target)
+        used = {live.kind for objects in context.owned.values() for live in objects}
+        untidy = bool(inventory_kinds(snapshot.find(RECORD, inventory_name(stack))) - used)
+        return Plan(
+            stack,
+            Basis(backend.target, backend.dialect, options, changes, graph.needs, emptied, untidy),
+        )
 
 
 def ending_with(changes: Iterable[Change]) -> set[str]:

@@ -15,7 +15,7 @@ from rayinfra import registry
 from rayinfra.applying import applier
 from rayinfra.applying.results import ApplyResult, ResourceResult
 from rayinfra.applying.session import OnEvent, Session, Settings
-from rayinfra.observing import make_plan
+from rayinfra.observing import Planner
 from rayinfra.operating import connecting, forgetting, jobs, offline
 from rayinfra.operating.status import Status, stack_status
 from rayinfra.planning import saved
@@ -74,8 +74,9 @@ class Stack:
                 checks.instance(Job, Cluster, SharedCluster, ExistingCluster, Manifest)
             ),
             provider=optional(_provider),
-            root=lambda root: base / checks.instance(str, os.PathLike)(root or "."),
+            root=optional(checks.instance(str, os.PathLike)),
         )
+        object.__setattr__(self, "root", base / (self.root or "."))
         object.__setattr__(self, "_graph", Graph(self.resources))
 
     def plan(
@@ -89,8 +90,7 @@ class Stack:
         """What apply would do. It writes nothing, but for the saved plan `out`."""
         options = Options(_addresses(target), _addresses(replace), destroy)
         with closing(self._open()) as backend:
-            reader = self._reader(backend.dialect)
-            plan = make_plan(backend, self.name, self._graph, options, reader, self._source)
+            plan = self._planner(backend, options).plan()
         if out is not None:
             saved.save(plan, Path(out), self._source, self._secrets)
         return plan
@@ -219,11 +219,13 @@ class Stack:
     def _open(self) -> Backend:
         return self._chosen.open()
 
-    def _reader(self, dialect: Dialect) -> CodeReader:
-        return CodeReader(Path(self.root or "."), dialect.code_limit)
+    def _planner(self, backend: Backend, options: Options) -> Planner:
+        root = Path(self.root or ".")
+        return Planner(backend, self.name, self._graph, options, root, self._source)
 
     def _first_plan(self, dialect: Dialect) -> list[Change]:
-        return offline.first_plan(self.name, self._graph, dialect, self._reader(dialect))
+        reader = CodeReader(Path(self.root or "."), dialect.code_limit)
+        return offline.first_plan(self.name, self._graph, dialect, reader)
 
     @contextmanager
     def _session(self, settings: Settings | None = None) -> Iterator[Session]:
@@ -237,13 +239,7 @@ class Stack:
         self, options: Options, settings: Settings, approval: Approval | None = None
     ) -> ApplyResult:
         with self._session(settings) as session:
-            backend = session.backend
-            reader = self._reader(backend.dialect)
-            return applier.apply(
-                session,
-                lambda: make_plan(backend, self.name, self._graph, options, reader, self._source),
-                approval,
-            )
+            return applier.apply(session, self._planner(session.backend, options), approval)
 
     def _start_if_absent(self, cluster: Cluster | SharedCluster, on_event: OnEvent | None) -> None:
         """A cluster that exists is used as it is: connecting never replaces one."""

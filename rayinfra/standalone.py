@@ -20,13 +20,12 @@ from rayinfra.lifecycle.errors import RayInfraError, Unreachable
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.stamps import WORKERS
 from rayinfra.lifecycle.sweep import ERROR, Decision, Journal, sweep
-from rayinfra.observing import make_plan
+from rayinfra.observing import Planner
 from rayinfra.planning.context import Options
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.secrets import Secrets
 from rayinfra.provider import Backend, Provider
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster
-from rayinfra.resources.code import CodeReader
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages
 from rayinfra.resources.units import Duration
@@ -52,15 +51,13 @@ def run(
     _check_standalone(job, graph)
     stack, secrets = f"run-{uuid.uuid4().hex[:10]}", Secrets(graph.resources.values())
     with closing(registry.choose(provider, {}).open()) as backend:
-        reader = CodeReader(Path(root or ".").absolute(), backend.dialect.code_limit)
+        base = Path(root or ".").absolute()
 
         def apply(options: Options, settings: Settings) -> ApplyResult:
             with closing(
                 Session(backend, stack, evolve(settings, unlocked=True), secrets)
             ) as session:
-                return applier.apply(
-                    session, lambda: make_plan(backend, stack, graph, options, reader), None
-                )
+                return applier.apply(session, Planner(backend, stack, graph, options, base), None)
 
         def clear_away(result: ResourceResult) -> None:
             on_success, on_failure = stages(job)

@@ -61,6 +61,8 @@ def test_links_and_cited_tests_exist(page):
         linked = page.parent / path if path else page
         assert linked.exists(), path
         headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE) if anchor else []
-        assert not anchor or anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+        assert not anchor or anchor in [
+            re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings
+        ]
     for path in re.findall(r"`(tests/[\w/.*]+)`", text):
         assert list(ROOT.glob(path.rstrip("/"))), path

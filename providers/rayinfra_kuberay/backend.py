@@ -69,7 +69,8 @@ class KubeRayBackend(KubernetesStore):
             resource = self.resource(kind)
             group = resource.api_version.rpartition("/")[0]
             # Marks are patched, and bodies are put.
-            verbs = ["patch"] if verb == "update" and kind in RECORD_KINDS else [verb]
+            verbs = ["patch"] if verb == "update" else [verb]
+            verbs += ["update"] * (verb == "update" and kind not in RECORD_KINDS)
             verbs += ["get"] + ["watch"] * (kind in (CLUSTER, JOB))
             permissions += [
                 Permission(v, group, resource.plural, resource.namespace) for v in verbs

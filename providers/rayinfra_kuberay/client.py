@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from rayinfra_kuberay.store.api import Response, raise_for
 
 _SERVICE_ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECT_SECONDS = 5
+_CREDENTIALS_SECONDS = 1
 _CONNECTIONS = 64
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
@@ -41,6 +43,7 @@ class Client:
         self._kubeconfig, self._context = kubeconfig, context
         self._lock = threading.Lock()
         self.context = self.namespace = ""
+        self._credentials: dict[str, str] = {}
         self._log_in()
         self.server: str = self.configuration.host.rstrip("/")
 
@@ -57,7 +60,7 @@ class Client:
                 "--provider local."
             )
         configuration.connection_pool_maxsize = _CONNECTIONS
-        self.configuration = configuration
+        self.configuration, self._credentials_until = configuration, 0.0
         self._pool = client.rest.RESTClientObject(configuration).pool_manager
 
     def _load_kubeconfig(self, paths: str, configuration: Any) -> None:
@@ -108,8 +111,12 @@ class Client:
     def credentials(self) -> dict[str, str]:
         """Renewed by the client when they are about to expire."""
         with self._lock:
-            settings = self.configuration.auth_settings().values()
-        return {setting["key"]: setting["value"] for setting in settings}
+            # Asking the client costs as much as a whole request, and it renews minutes ahead.
+            if time.monotonic() > self._credentials_until:
+                settings = self.configuration.auth_settings().values()
+                self._credentials = {setting["key"]: setting["value"] for setting in settings}
+                self._credentials_until = time.monotonic() + _CREDENTIALS_SECONDS
+            return self._credentials
 
     def _open(
         self,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from rayinfra.applying import inventory
 from rayinfra.applying.events import EventKind
@@ -13,7 +13,7 @@ from rayinfra.applying.results import ApplyError, ApplyResult
 from rayinfra.applying.session import Session
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, LOCK, RECORD
-from rayinfra.observing import ending_with
+from rayinfra.observing import Planner, ending_with
 from rayinfra.planning.changes import REAPER, SHARED, Action, Change, work_of
 from rayinfra.planning.plan import Approval, Plan, basis_of, refuse_unforced
 from rayinfra.resources.clusters import Cluster
@@ -26,13 +26,11 @@ _VERBS = {
 }
 
 
-def apply(
-    session: Session, make_plan: Callable[[], Plan], approval: Approval | None
-) -> ApplyResult:
+def apply(session: Session, planner: Planner, approval: Approval | None) -> ApplyResult:
     """Plan, and carry that out. With an approval, the plan has to be the one that was approved."""
 
     def checked_plan() -> Plan:
-        plan = make_plan()
+        plan = planner.plan()
         if approval:
             approval.verify(plan)
         if not session.settings.force:
@@ -47,7 +45,7 @@ def apply(
     if locks and (writes or session.backend.get(LOCK, lock_name(session.stack))):
         with session.writing():
             plan = checked_plan()
-    session.emit(EventKind.PLANNED, "", str(plan) if session.settings.on_event else "", plan)
+    session.emit(EventKind.PLANNED, "", "the plan is made", plan)
     changes = basis_of(plan).changes
     session.ending.update(ending_with(changes))
     manifests = any("/" in work_of(change).kind and has_work(change) for change in changes)

@@ -13,8 +13,6 @@ import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import psutil
-
 from rayinfra.applying.results import Detached, LockError
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
@@ -50,6 +48,8 @@ def _is_dead(holder: dict[str, Any]) -> bool:
         return True
     if not holder.get("pid_space") or holder["pid_space"] != _pid_space():
         return False
+    import psutil  # only here, to keep it out of every command's start
+
     try:
         os.kill(holder["pid"], 0)
         return bool(psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE)

@@ -19,6 +19,7 @@ from rayinfra.provider import Dialect, Effect
 FORMAT_VERSION = "1.0"
 # A comment on GitHub holds 65,536 characters.
 _MARKDOWN_CHARACTERS = 60_000
+_MOST_UNDER_WAY = 20
 _LONGEST_VALUE = 200
 _CONTROL = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _LOOKS = {
@@ -47,9 +48,16 @@ def lines(
     stack: str, target: str, changes: Sequence[Change], warnings: Sequence[str]
 ) -> list[Line]:
     found = [Line(f"Stack {stack} on {target}", "bold"), Line("")]
+    under_way = []
     for change in changes:
-        if change.action is not Action.NO_OP or (work_of(change).wait and change.reason):
+        if change.action is not Action.NO_OP:
             found += [*_change(change), Line("")]
+        elif work_of(change).wait and change.reason:
+            under_way.append(change)
+    found += [line for change in under_way[:_MOST_UNDER_WAY] for line in _change(change)]
+    if len(under_way) > _MOST_UNDER_WAY:
+        found.append(Line(f"    and {len(under_way) - _MOST_UNDER_WAY} more are under way"))
+    found += [Line("")] * bool(under_way)
     found += [Line(warning, "yellow") for warning in warnings]
     found += _summary(changes)
     return [Line(printable(text), style) for text, style in found]

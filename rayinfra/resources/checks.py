@@ -8,7 +8,10 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any
+
+from attrs import NOTHING, fields
 
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.units import amount, seconds
@@ -23,11 +26,20 @@ RESERVED_PREFIX = "rayinfra.io/"
 
 def check(value: object, who: str, **checks: Check) -> None:
     """Run each named argument through its check, and keep the result: a copy, if mutable."""
+    defaults = _defaults(type(value))
     for argument, rule in checks.items():
+        given = getattr(value, argument)
+        if given is defaults.get(argument, NOTHING):
+            continue
         try:
-            object.__setattr__(value, argument, rule(getattr(value, argument)))
+            object.__setattr__(value, argument, rule(given))
         except ValueError as error:
             raise DeclarationError(f"{who}: {argument}: {error}") from None
+
+
+@cache
+def _defaults(kind: type) -> dict[str, Any]:
+    return {field.name: field.default for field in fields(kind)}
 
 
 def _a(value: object) -> str:

@@ -9,13 +9,15 @@ import stat
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from attrs import field, frozen
-from pathspec import GitIgnoreSpec
 
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.resources.errors import DeclarationError
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
 
 # Saved plans start with this. They are left out, or saving one would change the code it planned.
 SAVED_PLAN_START = b'{"rayinfra_saved_plan":'
@@ -175,7 +177,7 @@ class _Walk:
 
     def __init__(self, folder: Path, root: Path, excludes: Sequence[str]) -> None:
         self.folder, self.root = folder, root.resolve()
-        self.excludes = GitIgnoreSpec.from_lines(excludes)
+        self.excludes = _compiled(excludes)
 
     def files(self) -> Iterator[_File]:
         pending: list[tuple[str, str, list[_Rules], tuple[str, ...]]]
@@ -236,4 +238,13 @@ def _patterns(directory: Path) -> Iterator[GitIgnoreSpec]:
     for name in _IGNORE_FILES:
         if (directory / name).is_file():
             text = (directory / name).read_text("utf-8-sig", errors="replace")
-            yield GitIgnoreSpec.from_lines(text.splitlines())
+            yield _compiled(text.splitlines())
+
+
+def _compiled(lines: Sequence[str]) -> GitIgnoreSpec:
+    from pathspec import GitIgnoreSpec  # only here, to keep it out of every command's start
+
+    try:
+        return GitIgnoreSpec.from_lines(lines)
+    except ValueError as error:
+        raise DeclarationError(f"{error}. Correct it in excludes or the ignore file.") from None
