@@ -46,9 +46,8 @@ CLUSTER = stack_of(f'Cluster("c", {SPEC})')
         (f'Cluster("My_Cluster", {SPEC})', "name: 'My_Cluster' is not valid"),
         (stack_of(f'Cluster("c", {SPEC}), Cluster("c", {SPEC})'), "cluster.c is declared twice"),
         (
-            stack_of(
-                f'Job("a", "x", {SPEC}, depends_on=["job.b"]), Job("b", "x", {SPEC}, depends_on=["job.a"])'
-            ),
+            f'a = Job("a", "x", {SPEC}, depends_on=["job.b"])\n'
+            + stack_of(f'a, Job("b", "x", {SPEC}, depends_on=[a])'),
             "dependency cycle: job.a -> job.b -> job.a",
         ),
         (

@@ -24,9 +24,9 @@ _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 RESERVED_PREFIX = "rayinfra.io/"
 
 
-def check(value: object, who: str, **checks: Check) -> None:
+def check(value: Any, who: str, **checks: Check) -> None:
     """Run each named argument through its check, and keep the result: a copy, if mutable."""
-    defaults = _defaults(type(value))
+    defaults = _defaults(value.__class__)
     for argument, rule in checks.items():
         given = getattr(value, argument)
         if given is defaults.get(argument, NOTHING):
