@@ -16,6 +16,7 @@ from rayinfra import registry
 from rayinfra.applying import applier
 from rayinfra.applying.results import ApplyError, ApplyResult, ResourceResult
 from rayinfra.applying.session import OnEvent, Session, Settings
+from rayinfra.applying.sharing import release
 from rayinfra.lifecycle.errors import RayInfraError, Unreachable
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.stamps import WORKERS
@@ -25,7 +26,7 @@ from rayinfra.planning.context import Options
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.secrets import Secrets
 from rayinfra.provider import Backend, Provider
-from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster
+from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages
 from rayinfra.resources.units import Duration
@@ -62,13 +63,12 @@ def run(
         def clear_away(result: ResourceResult) -> None:
             on_success, on_failure = stages(job)
             side = on_success if result.state is JobState.SUCCEEDED else on_failure
-            # Forced only where the job is known to have ended, and its own cluster is due.
-            settings = Settings(
-                force=result.job_id is not None and result.state is JobState.SUCCEEDED
-            )
-            if not any(stage.after for stage in side):
-                with contextlib.suppress(RayInfraError):  # then a sweep does it
-                    apply(Options(destroy=True), settings)
+            with contextlib.suppress(RayInfraError):  # then a sweep does it
+                if not any(stage.after for stage in side):
+                    # Forced only where the job is known to have ended, and its own cluster is due.
+                    apply(Options(destroy=True), Settings(force=result.state is JobState.SUCCEEDED))
+                elif isinstance(job.cluster, SharedCluster) and result.cluster_name:
+                    release(backend, stack, job.cluster.address, result.cluster_name)
 
         try:
             result = apply(

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cached_property
+from functools import cached_property, partial
 
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, SIZE, Live
@@ -24,6 +24,7 @@ from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.api import Api, Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
+from rayinfra_kuberay.tunnel import ask_through_tunnel, tunnel
 from rayinfra_kuberay.watching import Mirror, follow
 
 
@@ -33,6 +34,7 @@ class KubeRayBackend(KubernetesStore):
     ) -> None:
         super().__init__(Api(client.request, client.server), namespace or client.namespace)
         self._client, self._closed = client, threading.Event()
+        self.dashboards.detour = partial(ask_through_tunnel, client)
         self.reaper = Installer(self, reaper_image) if reaper else None
         self.target = Target(
             f"namespace {self.namespace} of context {client.context} ({client.server})",
@@ -158,8 +160,6 @@ class KubeRayBackend(KubernetesStore):
         return iter(text.removesuffix("\n").split("\n") if text else ())
 
     def tunnel(self, cluster: Live, port: int = 0) -> AbstractContextManager[Connection]:
-        from rayinfra_kuberay.tunnel import tunnel
-
         permission = Permission("get", "", "pods/portforward", self.namespace)
         require(self.api, [permission], f"a tunnel to cluster {cluster.name}")
         return tunnel(self._client, self, cluster, port)

@@ -13,6 +13,7 @@ from rayinfra_kuberay.store.kubernetes_store import SUBMITTER_LABEL
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, GROUP_LABEL, dig
 from rayinfra_kuberay.watching import Mirror
 
+_SUBMITTER = "the submitter"
 _OPERATOR_SECONDS = 20
 _RECENT_SECONDS = 60
 _PULL_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
@@ -39,6 +40,16 @@ def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacl
         pods.get(f"submitter/{live.name}") if is_job else []
     )
     found = [Obstacle(message) for pod in own_pods for message in pod_problems(pod)]
+    for pod in own_pods:
+        # KubeRay 1.4 would not notice that the submitter has given up.
+        for container in dig(pod, "status", "containerStatuses") or ():
+            ended = dig(container, "state", "terminated") or {}
+            if (
+                _role(pod) == _SUBMITTER
+                and ended.get("message", "").startswith("Ray has")
+                and not ended["exitCode"]
+            ):
+                found.append(Obstacle(ended["message"], fatal=True))
     if not is_job or live.job.state is not JobState.RUNNING:
         pending = [
             p["metadata"]["name"] for p in own_pods if dig(p, "status", "phase") == "Pending"
@@ -72,7 +83,7 @@ def _role(pod: Object) -> str:
     """Pods are named by role, so that a hundred equal workers give one message."""
     labels = pod["metadata"].get("labels") or {}
     if SUBMITTER_LABEL in labels:
-        return "the submitter"
+        return _SUBMITTER
     if labels.get("ray.io/node-type") == "head":
         return "the head"
     return f"a worker of group {labels[GROUP_LABEL]}" if GROUP_LABEL in labels else "its pod"

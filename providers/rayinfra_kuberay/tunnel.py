@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kubernetes.stream import ws_client
@@ -14,6 +14,8 @@ from rayinfra.lifecycle.errors import NoHead, ProviderError
 from rayinfra.lifecycle.live import Live
 from rayinfra.provider import Connection
 from rayinfra_kuberay.client import Client
+from rayinfra_kuberay.store.api import Object, Response
+from rayinfra_kuberay.store.dashboard import ask_directly
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import dashboard_port, dig
 
@@ -27,14 +29,13 @@ def tunnel(
     head = store.dashboards.running_head(cluster)
     if head is None:
         raise NoHead(f"cluster {cluster.name} has no running head. See `rayinfra status`.")
-    path = f"{store.core}/pods/{head['metadata']['name']}/portforward"
     params = dig(cluster.body, "spec", "headGroupSpec", "rayStartParams") or {}
     client_port = int(params.get("ray-client-server-port", _CLIENT_PORT))
     with (
         contextlib.closing(
-            _Forwarder(client, path, dashboard_port(cluster.body), port)
+            _Forwarder(client, head, dashboard_port(cluster.body), port)
         ) as dashboard,
-        contextlib.closing(_Forwarder(client, path, client_port, 0)) as ray_client,
+        contextlib.closing(_Forwarder(client, head, client_port, 0)) as ray_client,
     ):
         yield Connection(
             cluster.name,
@@ -44,9 +45,19 @@ def tunnel(
         )
 
 
+def ask_through_tunnel(
+    client: Client, head: Object, port: int, method: str, path: str, headers: Mapping[str, str]
+) -> Response:
+    with contextlib.closing(_Forwarder(client, head, port, 0)) as forwarder:
+        return ask_directly("127.0.0.1", forwarder.port, method, path, headers)
+
+
 class _Forwarder:
-    def __init__(self, client: Client, path: str, remote_port: int, local_port: int) -> None:
-        self._client, self._path, self._remote_port = client, path, remote_port
+    def __init__(self, client: Client, pod: Object, remote_port: int, local_port: int) -> None:
+        self._client, self._remote_port = client, remote_port
+        self._path = "/api/v1/namespaces/{namespace}/pods/{name}/portforward".format_map(
+            pod["metadata"]
+        )
         self._open: set[Any] = set()
         try:
             self._listener = socket.create_server(("127.0.0.1", local_port))

@@ -56,6 +56,7 @@ class Execution:
         self._session, self._changes = session, basis_of(plan).changes
         self._order = steps.order(self._changes, basis_of(plan).needs)
         self._errors: dict[str, Exception] = {}
+        self._has_several_steps = sum(map(has_work, self._changes)) > 1
         for change in self._changes:
             self._prepare(change)
 
@@ -74,7 +75,7 @@ class Execution:
             session.emit(EventKind.INTERRUPTED, "", message)
         result = self._result(scheduler.finish())
         if session.interrupted.is_set():
-            raise Interrupted(result)
+            raise session.listener_error or Interrupted(result)
         if self._errors:
             raise self._error(result)
         return result
@@ -88,6 +89,11 @@ class Execution:
             session.results[change.address] = objects.cluster_result(change.address, work.live)
         if not isinstance(job, Job):
             return
+        waits_long = change.action in _SUBMITS and not session.settings.no_wait
+        if waits_long and work.code and work.submission and self._has_several_steps:
+            # Its files may well be edited before its turn comes.
+            name = work.submission.bundle
+            session.zips[name] = session.zips.get(name) or work.code.zip()
         if change.action not in _SUBMITS:
             if standing := jobs.standing_result(change):
                 session.results[change.address] = standing
@@ -152,7 +158,8 @@ class Execution:
                 session.backend.reaper.install()
             waits.until_reaper_ready(session, change.address, session.backend.reaper)
         elif work.kind == SHARED and step.tears_down:
-            sharing.release(session, change.address, change.name)
+            with session.writing():
+                sharing.release(session.backend, session.stack, change.address, change.name)
         elif work.kind == SHARED:
             sharing.build(session, change)
         elif work.kind == JOB and step.tears_down:

@@ -95,6 +95,8 @@ def _until_finished(
         if missed := stopping.missed_deadline(job, backend.now()):
             with contextlib.suppress(Gone):
                 job = stopping.abort(backend, job, missed, timed_out=True)
+        elif _seems_homeless(session, job) and stopping.has_lost_its_cluster(backend, job):
+            job = stopping.abort(backend, job, stopping.CLUSTER_LOST, failed=True)
         status = job.job
         if status.state.finished:
             break
@@ -107,9 +109,16 @@ def _until_finished(
             admitted = status.cluster
         obstacles = backend.obstacles(job)
         if fatal := next((obstacle for obstacle in obstacles if obstacle.fatal), None):
-            return stopping.abort(backend, job, session.secrets.mask(fatal.message)), []
+            return stopping.abort(
+                backend, job, session.secrets.mask(fatal.message), failed=True
+            ), []
         wait.check(obstacles)
     return job, wait.causes
+
+
+def _seems_homeless(session: Session, job: Live) -> bool:
+    selects = job.job.state is JobState.RUNNING and job.job.own_shape is None
+    return selects and session.tracker.lacks(CLUSTER, job.job.cluster)
 
 
 class _Log:

@@ -58,7 +58,7 @@ def store_code(session: Session, address: str, name: str, code: Code) -> int:
         try:
             if bundle and SIZE in bundle.marks:
                 return backend.annotate(bundle, used)
-            data = code.zip()
+            data = session.zips.get(name) or code.zip()
             bundle = backend.create_bundle(
                 name, {**bundle_marks(session.stack, name), **used}, data
             )

@@ -12,13 +12,14 @@ from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.session import DELETION_SECONDS, Session
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER, STAMP, JobState, Live
+from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning import trees
 from rayinfra.planning.changes import Action, Change, Work, work_of
 from rayinfra.planning.diff import Diff, compare, shrinks
 from rayinfra.planning.ignoring import Ignored
+from rayinfra.planning.owned import clusters_of
 
 _RESTOP_SECONDS = 5
 
@@ -186,6 +187,9 @@ def delete(session: Session, address: str, planned: Live) -> None:
             raise changed_meanwhile("it was protected")
         if live.kind == CLUSTER:
             guard.require_idle(session, address, live)
+        elif live.kind != JOB and "spec" in live.body:
+            for cluster in clusters_of(live, session.backend.list(CLUSTER)):
+                guard.require_idle(session, address, cluster)
         try:
             session.backend.delete(live)
         except Gone:

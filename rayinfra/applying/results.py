@@ -83,6 +83,9 @@ class Interrupted(KeyboardInterrupt):
         super().__init__()
         self.result = result
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return type(self), (self.result,)
+
 
 class StepFailed(RayInfraError):
     def __init__(self, message: str, job: ResourceResult | None = None) -> None:

@@ -63,6 +63,7 @@ class Session:
             self.interrupted,
         )
         self._emitting = threading.Lock()
+        self.listener_error: Exception | None = None
         # By address. A step updates its own as it goes, so an interrupted apply can report it.
         self.results: dict[str, ResourceResult] = {}
         # By a cluster's address: the jobs that are yet to be submitted, and the hold for them.
@@ -71,6 +72,8 @@ class Session:
         self.tickets: dict[str, Ticket] = {}
         # By a shared cluster's address: the dependencies to store in its claim.
         self.stored_needs: dict[str, tuple[str, ...]] = {}
+        # By bundle: code that was zipped at the start, for a job that has to wait for another.
+        self.zips: dict[str, bytes] = {}
         # Ray's ids of failed runs that this apply stops.
         self.ending: set[str] = set()
 
@@ -78,10 +81,14 @@ class Session:
         return nullcontext() if self.settings.unlocked else self._lock.writing()
 
     def emit(self, kind: EventKind, address: str, message: str, plan: Plan | None = None) -> None:
-        if self.settings.on_event:
+        if self.settings.on_event and not self.listener_error:
             text = message if kind is EventKind.LOG else self.secrets.mask(message)
             with self._emitting:
-                self.settings.on_event(Event(kind, address, text, time.time(), plan))
+                try:
+                    self.settings.on_event(Event(kind, address, text, time.time(), plan))
+                except Exception as error:  # a closed pipe, say: detach, and raise it at the end
+                    self.listener_error = error
+                    self.interrupted.set()
 
     def wait(self, address: str, what: str, limit: float | None) -> Wait:
         return Wait(self, address, what, seconds(self.settings.wait_timeout) or limit)

@@ -15,7 +15,7 @@ from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import Store, retry_conflicts
 from rayinfra.planning.changes import Change, work_of
 from rayinfra.planning.identity import shared_name
 from rayinfra.planning.shared import Slot, claim_for, shared_stamp, slots
@@ -97,13 +97,12 @@ def build(session: Session, change: Change) -> None:
     session.holds.drop(ticket)
 
 
-def release(session: Session, address: str, name: str) -> None:
+def release(store: Store, stack: str, address: str, name: str) -> None:
     def attempt() -> None:
-        cluster = session.backend.get(CLUSTER, name)
-        if cluster and Claims.of(cluster).find(session.stack, address):
+        cluster = store.get(CLUSTER, name)
+        if cluster and Claims.of(cluster).find(stack, address):
             with contextlib.suppress(Gone):
-                claims = Claims.of(cluster).released(session.stack, address)
-                session.backend.annotate(cluster, claims.marks())
+                claims = Claims.of(cluster).released(stack, address)
+                store.annotate(cluster, claims.marks())
 
-    with session.writing():
-        retry_conflicts(attempt)
+    retry_conflicts(attempt)

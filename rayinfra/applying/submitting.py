@@ -82,7 +82,11 @@ def submit(session: Session, work: Work, stamp: Stamp, earlier: Sequence[Live]) 
 
 def _acquire(session: Session, job: Job, shared: SharedCluster) -> tuple[Live, Ticket]:
     needs = session.stored_needs[shared.address]
-    return sharing.acquire(session, shared, needs, job.address, for_job=True)
+    cluster, ticket = sharing.acquire(session, shared, needs, job.address, for_job=True)
+    if cluster.cluster.shape.suspended and not session.settings.no_wait:
+        # It is in a queue, and the job's deadlines must not start there.
+        cluster = waits.until_ready(session, shared.address, cluster)
+    return cluster, ticket
 
 
 def _hold_cluster(session: Session, job: Job) -> tuple[Live | None, Ticket | None]:
@@ -117,16 +121,16 @@ def _create(
             return None
         if work.swept and backend.reaper:
             backend.reaper.admit(cluster.name, cluster.body)
-    outcome = None if stamp.ephemeral else retry_conflicts(lambda: _announce(session, work, stamp))
-    if outcome and outcome.state.finished:
-        return outcome
-    delete_runs(session, job.address, earlier)
     submission = evolve(work.submission, name=stamp.name)
     if cluster:
         submission = evolve(submission, cluster_name=cluster.name, cluster_body=cluster.body)
     if work.code:
         size = inventory.store_code(session, job.address, stamp.run.bundle, work.code)
         submission = evolve(submission, bundle_size=size)
+    outcome = None if stamp.ephemeral else retry_conflicts(lambda: _announce(session, work, stamp))
+    if outcome and outcome.state.finished:
+        return outcome
+    delete_runs(session, job.address, earlier)
     try:
         return backend.create(backend.dialect.render_job(job, submission), {STAMP: stamp.encode()})
     except Conflict:

@@ -22,6 +22,7 @@ class Tracker:
         self._stop = threading.Event()
         self._latest: dict[str, Live] = {}
         self._gone: set[str] = set()
+        self._uids: dict[tuple[str, str], str] = {}
         # By kind: when its first list arrived (None until then), and why its watch ended.
         self._listed_at: dict[str, float | None] = {}
         self._errors: dict[str, Exception] = {}
@@ -54,6 +55,13 @@ class Tracker:
                     return
                 live = current
 
+    def lacks(self, kind: str, name: str) -> bool:
+        """Whether the watch knows of no such object. It may lag behind a creation."""
+        self._start(kind)
+        with self._changed:
+            uid = self._uids.get((kind, name))
+            return bool(self._listed_at[kind]) and (uid is None or uid in self._gone)
+
     def pause(self, seconds: float = _TICK_SECONDS) -> None:
         if self._interrupted.wait(seconds):
             raise Detached
@@ -76,6 +84,7 @@ class Tracker:
         def on_change(changed: Sequence[Live], deleted: Sequence[Live]) -> None:
             with self._changed:
                 self._latest.update((live.uid, live) for live in (*changed, *deleted))
+                self._uids.update(((kind, live.name), live.uid) for live in changed)
                 self._gone.update(live.uid for live in deleted)
                 self._listed_at[kind] = self._listed_at[kind] or time.monotonic()
                 self._changed.notify_all()

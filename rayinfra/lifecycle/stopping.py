@@ -11,6 +11,7 @@ from rayinfra.lifecycle.stamps import to_json
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
 UNFINISHED_IN_RAY = ("PENDING", "RUNNING")
+CLUSTER_LOST = "its cluster was deleted while it ran"
 
 
 def missed_deadline(job: Live, now: float) -> str:
@@ -29,9 +30,18 @@ def missed_deadline(job: Live, now: float) -> str:
     return ""
 
 
-def abort(store: Store, job: Live, reason: str, timed_out: bool = False) -> Live:
-    """Make the job count as ended: failed if it timed out, else stopped. `settle` ends it."""
-    state = JobState.FAILED if timed_out else JobState.STOPPED
+def has_lost_its_cluster(store: Store, job: Live) -> bool:
+    """KubeRay calls a job running for good once the cluster that it selects is gone."""
+    status = job.job
+    selects = status.state is JobState.RUNNING and status.own_shape is None
+    return selects and store.get(CLUSTER, status.cluster) is None
+
+
+def abort(
+    store: Store, job: Live, reason: str, failed: bool = False, timed_out: bool = False
+) -> Live:
+    """Make the job count as ended: stopped, or else failed. `settle` ends it in Ray."""
+    state = JobState.FAILED if failed or timed_out else JobState.STOPPED
     stop = to_json({"state": state, "reason": reason, "at": store.now(), "timed_out": timed_out})
 
     def attempt() -> Live:

@@ -70,6 +70,11 @@ def bundles_in_use(jobs: Sequence[Live]) -> set[str]:
     return {job.stamp.run.bundle for job in jobs if job.stamp and job.stamp.run}
 
 
+def _operator_agrees(job: Live) -> bool:
+    """Until it has seen that a job was stopped, it may yet submit it, or remake its cluster."""
+    return job.job_status is not None and job.job_status.state.finished
+
+
 class _Pass:
     def __init__(
         self,
@@ -112,6 +117,12 @@ class _Pass:
             if not self.dry_run:
                 job = stopping.abort(self.store, job, missed, timed_out=True)
             yield Decision(STOP, JOB, job.name, missed)
+        elif job.job.cluster not in self.clusters and stopping.has_lost_its_cluster(
+            self.store, job
+        ):
+            if not self.dry_run:
+                job = stopping.abort(self.store, job, stopping.CLUSTER_LOST, failed=True)
+            yield Decision(STOP, JOB, job.name, stopping.CLUSTER_LOST)
         if not job.job.state.finished:
             return
         overdue = {
@@ -129,7 +140,8 @@ class _Pass:
                 yield Decision(STOP, JOB, job.name, f"it {job.job.state}, but had not ended in Ray")
                 return
             remember(self.store, job)
-            job = self.store.annotate(job, {SETTLED: "true"})
+            if _operator_agrees(job):
+                job = self.store.annotate(job, {SETTLED: "true"})
         if JOB_ITSELF in overdue:
             if not self.dry_run:
                 remember(self.store, job, create=True)
@@ -139,8 +151,8 @@ class _Pass:
         cluster = self.clusters.get(job.job.cluster)
         if cluster is None or cluster.controller != job.uid or cluster.deleting:
             return
-        if job.job_status and not job.job_status.state.finished:
-            return  # until the operator has seen the stop, it would make the cluster again
+        if not _operator_agrees(job):
+            return
         if OWN_CLUSTER in overdue:
             yield self._delete(cluster, overdue[OWN_CLUSTER])
             return

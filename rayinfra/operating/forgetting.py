@@ -32,7 +32,7 @@ def forget(session: Session, graph: Graph, address: str) -> None:
     with session.writing():
         context = look()
         for cluster, _ in context.claims.get(address, ()):
-            sharing.release(session, address, cluster.name)
+            sharing.release(backend, session.stack, address, cluster.name)
         for live in context.owned.get(address, ()):
             _unstamp(session, live)
         inventory.tidy(session, kinds_too=True)

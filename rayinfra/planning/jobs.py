@@ -128,7 +128,9 @@ def _next_run(context: Context, job: Job, history: History, first: Run) -> tuple
         return replace(first, serial=previous.serial + 1), reason
     again = replace(first, serial=previous.serial, attempt=previous.attempt + 1)
     if state is JobState.NOT_STARTED:
-        return replace(again, attempt=previous.attempt), "an earlier apply did not get to it"
+        return replace(
+            again, attempt=previous.attempt
+        ), "an earlier submission left neither a job nor an outcome"
     if not state.finished and history.job and _loses_its_cluster(context, history.job):
         context.refuse_if_protected(job.address, [stamp_of(history.job)], "take its cluster away")
         return again, "the cluster that it runs on is deleted"

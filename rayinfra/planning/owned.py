@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+
 from attrs import evolve
 
 from rayinfra.lifecycle.live import CLUSTER, Live
@@ -53,7 +55,7 @@ def plan_owned(context: Context, resource: Cluster | Manifest) -> Change:
             f"{_listing(diff.restarts)} cannot change in place" if diff.restarts else "--replace"
         )
         context.refuse_if_protected(resource.address, [old], f"replace it ({reason})")
-        work = evolve(work, guards=live if shape else None, after=rendered.shape)
+        work = evolve(work, guards=_cluster_behind(context, live), after=rendered.shape)
         return _written(context, Action.REPLACE, work, reason)
     if diff.fields:
         ends_nodes = shape and diff.shape and shrinks(shape, diff.shape)
@@ -148,7 +150,7 @@ def plan_deletion(context: Context, live: Live) -> Change:
     stamp = stamp_of(live)
     if not live.deleting:
         context.refuse_if_protected(stamp.address, [stamp], "delete it")
-    running = live if live.kind == CLUSTER and not live.deleting else None
+    running = None if live.deleting else _cluster_behind(context, live)
     work = Work(
         live.kind,
         live=live,
@@ -157,6 +159,17 @@ def plan_deletion(context: Context, live: Live) -> Change:
         before=live.cluster.shape if running else None,
     )
     return Change(stamp.address, Action.DELETE, live.name, work, removal_reason(context))
+
+
+def _cluster_behind(context: Context, live: Live) -> Live | None:
+    """The cluster that goes with an object: itself, or a RayService's."""
+    if live.kind == CLUSTER:
+        return live
+    return next(clusters_of(live, context.snapshot.all(CLUSTER)), None)
+
+
+def clusters_of(manifest: Live, clusters: Iterable[Live]) -> Iterator[Live]:
+    return (c for c in clusters if c.controller == manifest.uid and not c.deleting)
 
 
 def removal_reason(context: Context) -> str:

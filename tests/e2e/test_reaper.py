@@ -1,9 +1,11 @@
 """The reaper's program, its installation, and what a sweep does with trouble."""
 
 import base64
+import json
 import os
 import subprocess
 import sys
+from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
 import yaml
@@ -13,6 +15,7 @@ from rayinfra.lifecycle.errors import Unanswered
 from rayinfra.lifecycle.live import BUNDLE, CLAIMS, CLUSTER, JOB, STAMP
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.lifecycle.sweep import sweep
+from rayinfra_kuberay.reaper import program
 from rayinfra_kuberay.reaper.manifests import zipapp
 from tests.sandbox.waiting import wait_for
 from tests.support import cli, specs
@@ -118,3 +121,22 @@ def test_the_reaper_is_planned_once_upgraded_and_never_downgraded(kuberay):
     stack.destroy()
     assert "delete reaper" in cli.rayinfra("reap", "--uninstall", *kuberay.flags).stdout
     wait_for(lambda: not kuberay.leftovers(), "the reaper's objects to go")
+
+
+def test_ray_is_asked_another_way_if_the_api_server_cannot_reach_it(kuberay):
+    kuberay.stack(Cluster("warm", specs.spec())).apply()
+
+    def lead_the_dashboard_to(port):
+        ports = [{"name": "dashboard", "port": 8265, "targetPort": port}]
+        patch = json.dumps({"spec": {"ports": ports}})
+        kuberay.kubectl("patch", "service", "warm-head-svc", f"--patch={patch}")
+
+    def answers(detour):
+        with closing(kuberay.provider.open()) as backend, suppress(Unanswered):
+            backend.dashboards.detour = backend.dashboards.detour if detour == "tunnel" else detour
+            return isinstance(backend.ask_ray(kuberay.cluster("warm"), "/api/jobs/"), list)
+
+    lead_the_dashboard_to(9)
+    wait_for(lambda: not answers(None), "the proxy to fail")
+    assert answers("tunnel")
+    assert answers(program.from_this_pod)

@@ -162,6 +162,7 @@ def test_promise_8_ttl_waits_for_running_work_unless_forced(target):
         gate.until_started()
     stack(ttl="1s").apply(no_wait=True)
     target.until_gone("forced")
+    wait_for(lambda: stack(ttl="1s").status()["job.forced"].state == "failed", "its job to fail")
     status = stack(ttl="1s").status()
     assert (status["cluster.patient"].state, status["job.patient"].state) == ("ready", "running")
     assert "goes once idle" in status["cluster.patient"].expiry

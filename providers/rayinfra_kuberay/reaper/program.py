@@ -15,7 +15,8 @@ from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import ProviderError
 from rayinfra.lifecycle.sweep import Journal, sweep
 from rayinfra.lifecycle.version import __version__
-from rayinfra_kuberay.store.api import Api, Response
+from rayinfra_kuberay.store.api import Api, Object, Response, exchange
+from rayinfra_kuberay.store.dashboard import ask_directly
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 
 # Made after the first sweep: the pod's readiness probe looks for it.
@@ -43,15 +44,13 @@ class InCluster:
         connection = http.client.HTTPSConnection(
             self.host, self._port, timeout=timeout, context=self._tls
         )
-        try:
-            connection.request(method, path, body, {**headers, **own})
-            response = connection.getresponse()
-            received = {name.lower(): value for name, value in response.getheaders()}
-            return Response(response.status, received, response.read())
-        except http.client.HTTPException as error:
-            raise OSError(repr(error)) from error
-        finally:
-            connection.close()
+        return exchange(connection, method, path, body, {**headers, **own})
+
+
+def from_this_pod(
+    head: Object, port: int, method: str, path: str, headers: Mapping[str, str]
+) -> Response:
+    return ask_directly(head["status"]["podIP"], port, method, path, headers)
 
 
 def _log(message: object) -> None:
@@ -64,6 +63,7 @@ def main() -> None:
     request = InCluster(account)
     namespace = (account / "namespace").read_text().strip()
     store = KubernetesStore(Api(request, request.host), namespace)
+    store.dashboards.detour = from_this_pod
     journal = Journal(_log)
     _log(f"rayinfra reaper {__version__} in namespace {namespace}")
     while True:

@@ -29,6 +29,13 @@ def request() -> Any:
     return job["submit"]
 
 
+def give_up(reason: str) -> None:
+    """Not by failing: that would start another submitter, which could run the job again."""
+    print(reason)
+    with open("/dev/termination-log", "w") as message:
+        message.write(reason)
+
+
 class Submitter:
     def __init__(self) -> None:
         self.job_id = os.environ["RAY_JOB_SUBMISSION_ID"]
@@ -46,7 +53,7 @@ class Submitter:
             if "status code 404" not in str(error):
                 raise
             if self.submitted:
-                print("Ray has lost the job: its head was restarted.")
+                give_up("Ray has lost the job: its head was restarted.")
                 return
             try:
                 client.submit_job(submission_id=self.job_id, **request())
@@ -88,9 +95,9 @@ def main() -> None:
             if time.time() - attempted_at > PATIENCE_SECONDS:
                 submitter.answered_at = time.time()  # a quiet job, until just now
             if time.time() - submitter.answered_at > PATIENCE_SECONDS:
-                print(f"Ray does not answer: {error}")
-                # A failure would start another submitter, which could run the job again.
-                sys.exit(0 if submitter.submitted else 1)
+                if not submitter.submitted:
+                    sys.exit(f"Ray does not answer: {error}")
+                return give_up("Ray has stopped answering.")
             time.sleep(1)
 
 

@@ -29,6 +29,11 @@ from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
 _PARTS_FOLDER, _ZIP_FOLDER = "/rayinfra/parts", "/rayinfra/zip"
 # Linux refuses to start a process with a longer environment variable.
 _LONGEST_ENV_VALUE = 128 * 1024 - 64
+# KubeRay fails a job that has lost its submitter three times, however well it is running.
+_STAY = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+}
 _OPTIONS = {
     "metadata": "metadata",
     "entrypointNumCpus": "entrypoint_num_cpus",
@@ -41,12 +46,12 @@ def _script() -> str:
     return literal(resources.files(__package__).joinpath("submit.py").read_text("utf-8"))
 
 
-def _template(job: Job, cluster: Mapping[str, Any] | None, additions: Object) -> Object:
+def _template(job: Job, cluster: Mapping[str, Any] | None, pod: Object, **rest: Object) -> Object:
     head = (cluster or {}).get("headGroupSpec")
     # Offline, an ExistingCluster's image is unknown. Any image with Ray can submit.
     image = ray_container(head).get("image") or f"rayproject/ray:{metadata.version('ray')}"
     secrets = [item["name"] for item in dig(head, "template", "spec", "imagePullSecrets") or ()]
-    additions = {"spec": {"restartPolicy": "Never", **additions}}
+    additions = {**rest, "spec": {"restartPolicy": "Never", **pod}}
     return pod_template(job.submitter, SUBMITTER_CONTAINER, image, {}, secrets, additions)
 
 
@@ -91,7 +96,7 @@ def scripted_template(
             {"name": "rayinfra-parts", "projected": {"sources": mounted}},
             {"name": "rayinfra-zip", "emptyDir": {}},
         ]
-    return _template(job, cluster, pod)
+    return _template(job, cluster, pod, metadata={"annotations": _STAY})
 
 
 def submit_options(spec: Mapping[str, Any]) -> Object:

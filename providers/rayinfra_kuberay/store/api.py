@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import http.client
 import json
 import random
 import time
@@ -152,6 +153,25 @@ class Api:
         # Date is rounded down, so the highest reading is the best, unless a clock was set.
         if known is None or offset > known or offset < known - _CLOCK_STEP:
             self._clock_offset = offset
+
+
+def exchange(
+    connection: http.client.HTTPConnection,
+    method: str,
+    path: str,
+    body: bytes | None,
+    headers: Mapping[str, str],
+) -> Response:
+    """One request on a connection of its own."""
+    try:
+        connection.request(method, path, body, dict(headers))
+        response = connection.getresponse()
+        received = {name.lower(): value for name, value in response.getheaders()}
+        return Response(response.status, received, response.read())
+    except http.client.HTTPException as error:
+        raise OSError(repr(error)) from error
+    finally:
+        connection.close()
 
 
 def slim(item: Object) -> Object:

@@ -1,16 +1,17 @@
-"""Asking Ray, through the API server's proxy."""
+"""Asking Ray, through the API server's proxy if that can reach it."""
 
 from __future__ import annotations
 
 import base64
+import http.client
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from rayinfra.lifecycle.clock import parse_time
 from rayinfra.lifecycle.errors import NoHead, Unanswered
 from rayinfra.lifecycle.live import Live
-from rayinfra_kuberay.store.api import Api, Object, Response, raise_for, status_of
+from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for, status_of
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,
     conditions,
@@ -41,9 +42,20 @@ def token_secret(name: str, spec: Mapping[str, Any]) -> tuple[str, str] | None:
     return options.get("secretName") or default, "auth_token"
 
 
+def ask_directly(
+    host: str, port: int, method: str, path: str, headers: Mapping[str, str]
+) -> Response:
+    connection = http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
+    return exchange(connection, method, path, None, headers)
+
+
 class Dashboards:
     def __init__(self, api: Api, namespace: str) -> None:
         self._api, self._core = api, f"/api/v1/namespaces/{namespace}"
+        # For networks in which the API server cannot reach pods: (head pod, port, method, path,
+        # headers). Once it has worked where the proxy did not, it is tried first.
+        self.detour: Callable[[Object, int, str, str, Mapping[str, str]], Response] | None = None
+        self._prefers_detour = False
 
     def token(self, cluster: Live) -> str | None:
         spec = cluster.body["spec"]
@@ -84,14 +96,39 @@ class Dashboards:
         # The API server strips Authorization, so Ray takes the token from this header.
         token = self.token(cluster)
         headers = {"X-Ray-Authorization": f"Bearer {token}"} if token else {}
+        routes = [self._by_proxy, self._by_detour] if self.detour else [self._by_proxy]
+        failures = []
+        for route in reversed(routes) if self._prefers_detour else routes:
+            try:
+                response = route(cluster, method, path, headers)
+            except OSError as error:
+                failures.append(str(error))
+            else:
+                self._prefers_detour = route == self._by_detour
+                return _ray_answer(response)
+        raise Unanswered(failures[0])
+
+    def _by_proxy(
+        self, cluster: Live, method: str, path: str, headers: Mapping[str, str]
+    ) -> Response:
         named = "dashboard" in (dig(cluster.body, "status", "endpoints") or ("dashboard",))
         port = "dashboard" if named else dashboard_port(cluster.body)
         proxy = f"{self._core}/services/{head_service(cluster.body)}:{port}/proxy"
-        try:
-            response = self._api.send_once(method, proxy + path, None, headers, _TIMEOUT)
-        except OSError as error:
-            raise Unanswered(str(error)) from error
-        return _ray_answer(response, method, proxy)
+        response = self._api.send_once(method, proxy + path, None, headers, _TIMEOUT)
+        from_kubernetes = status_of(response)
+        if from_kubernetes and response.status in (401, 403):
+            raise_for(response, method, proxy)
+        if from_kubernetes or response.status in (502, 503, 504):
+            raise OSError(from_kubernetes.get("message", f"status {response.status}"))
+        return response
+
+    def _by_detour(
+        self, cluster: Live, method: str, path: str, headers: Mapping[str, str]
+    ) -> Response:
+        head = self.running_head(cluster)
+        if head is None or self.detour is None:
+            raise OSError("its head is not running")
+        return self.detour(head, dashboard_port(cluster.body), method, path, headers)
 
 
 def _ray_status(pod: Object) -> Object:
@@ -100,12 +137,7 @@ def _ray_status(pod: Object) -> Object:
     return next((s for s in statuses if s["name"] == containers[0].get("name")), {})
 
 
-def _ray_answer(response: Response, method: str, proxy: str) -> Any:
-    from_kubernetes = status_of(response)
-    if from_kubernetes and response.status in (401, 403):
-        raise_for(response, method, proxy)
-    if from_kubernetes:
-        raise Unanswered(from_kubernetes.get("message", f"status {response.status}"))
+def _ray_answer(response: Response) -> Any:
     if response.status == 404:
         return None
     if response.status in (401, 403):

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import Gone, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live
-from rayinfra_kuberay.store.api import Api, NotServed, Object, slim
+from rayinfra_kuberay.store.api import Api, NotServed, Object, raise_for, slim
 from rayinfra_kuberay.store.dashboard import Dashboards
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,
@@ -26,6 +26,7 @@ from rayinfra_kuberay.store.objects import (
 
 SUBMITTER_LABEL = "job-name"
 _TAIL_LINES = 100
+_PICK_UP_SECONDS = 10
 
 
 class Resource(NamedTuple):
@@ -142,7 +143,9 @@ class KubernetesStore:
 
     def withdraw(self, job: Live) -> bool:
         deployment = dig(job.body, "status", "jobDeploymentStatus")
-        if deployment in ("Initializing", "Running", "Retrying"):
+        new = not deployment and self.now() - job.created_at < _PICK_UP_SECONDS
+        unseen = new and "kueue" not in (dig(job.body, "spec", "managedBy") or "")
+        if unseen or deployment in ("Initializing", "Running", "Retrying"):
             return False  # the operator may yet start a submitter
         waiting = [
             pod
@@ -187,6 +190,8 @@ class KubernetesStore:
             )
             if response.status == 200:
                 return response.data.decode(errors="replace")
+            if response.status in (401, 403):
+                raise_for(response, "GET", self.log_path(pod))
         cluster = self.get(CLUSTER, job.job.cluster) if job.job.cluster and job.job.job_id else None
         if cluster is None:
             return ""

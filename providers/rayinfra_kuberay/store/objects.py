@@ -206,9 +206,10 @@ def _job_status(body: Object) -> JobStatus:
     message = status.get("message", "")
     if deployment == "ValidationFailed":
         message = f"KubeRay rejected it: {message}"
-    started = status.get("startTime") or (
-        None if deployment else body["metadata"]["creationTimestamp"]
-    )
+    # Before a retry, or after a queue, the status still has the start of the attempt before.
+    between = deployment in ("", "Retrying")
+    started = None if between else status.get("startTime")
+    started = started if status else body["metadata"]["creationTimestamp"]
     return JobStatus(
         state,
         # Ray appends the end of the log, which is shown separately.
