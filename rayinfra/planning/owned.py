@@ -156,7 +156,7 @@ def plan_deletion(context: Context, live: Live) -> Change:
         live=live,
         needed=stamp.depends_on,
         guards=running,
-        before=live.cluster.shape if running else None,
+        before=running.cluster.shape if running else None,
     )
     return Change(stamp.address, Action.DELETE, live.name, work, removal_reason(context))
 
