@@ -246,7 +246,7 @@ class Provider(Protocol):
     def with_options(self, **options: str) -> Provider:
         """A copy with command-line flags applied. `DeclarationError` for a flag that it lacks."""
 
-    def offline(self, version: str | None = None) -> Dialect:
-        """The dialect for `validate` and `render`, for that version of the platform."""
+    def offline(self, version: str | None = None, exporting: bool = False) -> Dialect:
+        """The dialect for `validate`, or with `exporting` for `render`, at that version."""
 
     def open(self) -> Backend: ...

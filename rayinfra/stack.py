@@ -195,8 +195,8 @@ class Stack:
 
     def render(self, *, kuberay_version: str | None = None) -> str:
         """The stack as Kubernetes YAML. Unlike a plan, this holds the values of secrets."""
-        dialect = self._kuberay().offline(kuberay_version)
-        return offline.to_yaml(offline.documents(self.name, self._first_plan(dialect), dialect))
+        dialect = self._kuberay().offline(kuberay_version, exporting=True)
+        return offline.render(self.name, self._first_plan(dialect), dialect)
 
     def graph(self, *, format: Literal["mermaid", "dot"] = "mermaid") -> str:
         """The dependencies. An arrow leads from a resource to one that waits for it."""

@@ -20,7 +20,6 @@ from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.permissions import Permission, require
 from rayinfra_kuberay.reaper.installer import Installer
 from rayinfra_kuberay.rendering import bundles
-from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.api import Api, Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
@@ -61,9 +60,7 @@ class KubeRayBackend(KubernetesStore):
             raise ProviderError(
                 "the server has not published KubeRay's schema yet. Try again in a moment."
             ) from None
-        if self.reaper:
-            return KubeRayDialect(features, self.namespace, Rules.NONE, "the reaper")
-        return KubeRayDialect(features, self.namespace, Rules.ALL_BUT_THE_JOB, "`rayinfra reap`")
+        return KubeRayDialect.choose(features, self.namespace, self.reaper is not None)
 
     def authorize(self, needs: Collection[tuple[str, str]]) -> None:
         permissions = []

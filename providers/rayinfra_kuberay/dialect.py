@@ -33,6 +33,16 @@ class KubeRayDialect:
     platform: str = "KubeRay"
     resolves_secrets_itself: bool = True
 
+    @classmethod
+    def choose(
+        cls, features: Features, namespace: str | None, reaper: bool, exporting: bool = False
+    ) -> KubeRayDialect:
+        """Without the reaper, the operator is given all the stages that it can do."""
+        if reaper and not exporting:
+            return cls(features, namespace, Rules.NONE, "the reaper")
+        rules = Rules.ALL if exporting else Rules.ALL_BUT_THE_JOB
+        return cls(features, namespace, rules, "`rayinfra reap`")
+
     def render_cluster(
         self, cluster: Cluster | SharedCluster, name: str, live: Live | None
     ) -> Rendered:

@@ -58,14 +58,12 @@ class KubeRay:
     def with_options(self, **options: Any) -> KubeRay:
         return evolve(self, **options)
 
-    def offline(self, version: str | None = None) -> Dialect:
+    def offline(self, version: str | None = None, exporting: bool = False) -> Dialect:
         from rayinfra_kuberay.dialect import KubeRayDialect
         from rayinfra_kuberay.features import Features
-        from rayinfra_kuberay.rendering.deletion import Rules
 
-        return KubeRayDialect(
-            Features.of_version(version), self.namespace, Rules.ALL, "`rayinfra reap`"
-        )
+        features = Features.of_version(version)
+        return KubeRayDialect.choose(features, self.namespace, self.reaper, exporting)
 
     def open(self) -> Backend:
         # Imported here, because loading the Kubernetes client takes half a second.

@@ -42,7 +42,7 @@ class Local:
             )
         return self
 
-    def offline(self, version: str | None = None) -> Dialect:
+    def offline(self, version: str | None = None, exporting: bool = False) -> Dialect:
         return LocalDialect()
 
     def open(self) -> Backend:

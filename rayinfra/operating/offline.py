@@ -27,7 +27,21 @@ def first_plan(stack: str, graph: Graph, dialect: Dialect, reader: CodeReader) -
     return plan_changes(Context(stack, graph, Snapshot(0), dialect, Options(), code, offline=True))
 
 
-def documents(stack: str, changes: list[Change], dialect: Dialect) -> Iterator[Body]:
+def render(stack: str, changes: list[Change], dialect: Dialect) -> str:
+    """YAML, after comments on what kubectl alone would not do."""
+    comments = []
+    for change in changes:
+        work = work_of(change)
+        if work.swept:
+            comments.append(f"# {change.address} has rules that are left to `rayinfra reap`.\n")
+        if work.stamp and any(need.startswith("job.") for need in work.stamp.depends_on):
+            comments.append(
+                f"# {change.address} depends on a job, which kubectl does not wait for.\n"
+            )
+    return "".join(comments) + to_yaml(_documents(stack, changes, dialect))
+
+
+def _documents(stack: str, changes: list[Change], dialect: Dialect) -> Iterator[Body]:
     bundles: dict[str, int] = {}
     for change in changes:
         work = work_of(change)

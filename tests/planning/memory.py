@@ -90,7 +90,7 @@ class MemoryBackend:
     def with_options(self, **options):
         return self
 
-    def offline(self, version=None):
+    def offline(self, version=None, exporting=False):
         return self.dialect
 
     def open(self):
