@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from enum import Enum
+from enum import StrEnum
 from threading import Event
 from typing import Any, Protocol, runtime_checkable
 
@@ -29,7 +29,7 @@ Path = tuple[str, ...]
 TIMEOUT, RETRIES = "timeout", "retries"
 
 
-class Effect(str, Enum):
+class Effect(StrEnum):
     """What it takes to change a field of a live object."""
 
     IN_PLACE = "in place"

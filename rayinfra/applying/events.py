@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from enum import Enum
+from enum import StrEnum
 
 from attrs import field, frozen
 
 from rayinfra.planning.plan import Plan
 
 
-class EventKind(str, Enum):
-    """It compares equal to its text."""
-
+class EventKind(StrEnum):
     # The plan that is about to be carried out.
     PLANNED = "planned"
     STARTED = "started"
@@ -28,9 +26,6 @@ class EventKind(str, Enum):
     # Left for a later apply, by `no_wait` or an interruption.
     NOT_STARTED = "not_started"
     INTERRUPTED = "interrupted"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @frozen

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from enum import Enum
+from enum import StrEnum
 
 from attrs import field, frozen
 
@@ -18,9 +18,7 @@ from rayinfra.resources.code import Code
 SHARED, EXISTING, REAPER = "shared", "existing", "reaper"
 
 
-class Action(str, Enum):
-    """It compares equal to its text."""
-
+class Action(StrEnum):
     NO_OP = "no-op"
     CREATE = "create"
     UPDATE = "update"
@@ -28,9 +26,6 @@ class Action(str, Enum):
     DELETE = "delete"
     REUSE = "reuse"
     RELEASE = "release"
-
-    def __str__(self) -> str:
-        return self.value
 
 
 @frozen

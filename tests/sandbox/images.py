@@ -52,7 +52,6 @@ def skeleton_archive():
             "RAY_prestart_worker_first_driver=0",
         ],
         "WorkingDir": f"/{HOME}",
-        "Volumes": {"/tmp": {}, f"/{HOME}": {}},  # Writable even under a read-only root.
     }
     return _image(SKELETON_TAGS, layer, settings)
 
