@@ -47,6 +47,7 @@ def start(sandbox):
         network_folder=sandbox.write("cni/pods.conflist", POD_NETWORK).parent,
         base_spec=sandbox.write("base-spec.json", _base_spec()),
     )
+    _give_pods_their_share()
     containerd = Daemon(sandbox, "containerd")
     containerd.start("--config", sandbox.write("containerd.toml", config))
     containerd.wait_until(
@@ -56,6 +57,19 @@ def start(sandbox):
     for content in (images.skeleton_archive(), images.pause_archive()):
         archive.write_bytes(content)
         run("ctr", "--namespace=k8s.io", "images", "import", archive)
+
+
+def _give_pods_their_share():
+    """Linux weighs all pods together as one session, and each local Ray node as another.
+
+    Starved like that, a head misses Ray's fixed 30 s limit on its start.
+    """
+    for setting, weight in (("cpu/k8s.io/cpu.shares", 4096), ("k8s.io/cpu.weight", 400)):
+        path = Path("/sys/fs/cgroup") / setting
+        with suppress(OSError):
+            if (path.parent.parent / "cgroup.procs").exists():
+                path.parent.mkdir(exist_ok=True)
+                path.write_text(str(weight))
 
 
 def remove_leftover_cgroups(sandbox):

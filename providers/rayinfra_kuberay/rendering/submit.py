@@ -58,6 +58,8 @@ class Submitter:
             try:
                 client.submit_job(submission_id=self.job_id, **request())
             except (TypeError, ValueError, RuntimeError) as refusal:
+                if "status code 5" in str(refusal):
+                    raise  # a head that has only just started
                 sys.exit(f"Ray refused the job: {refusal}")
         self.submitted = True
         while True:
