@@ -175,7 +175,7 @@ def test_a_cluster_runs_jobs_answers_and_loses_its_workers(backend):
 
     create(backend, Cluster("real", specs.spec(specs.group("g"))))
     short, endless = submit("short", "echo one; echo two"), submit("endless", "sleep 1000")
-    wait_for(lambda: status("short").state.finished, "the short job", timeout=240)
+    wait_for(lambda: status("short").state.finished, "the short job")
     cluster = backend.get(CLUSTER, "real")
     assert (cluster.cluster.ready, cluster.cluster.ready_workers) == (True, 1)
     assert (status("short").state, status("short").cluster) == ("succeeded", "real")

@@ -85,7 +85,7 @@ def test_a_failed_submission_goes_through_every_stage_on_time(kuberay):
     stack = kuberay.stack(job)
     name = stack.apply(no_wait=True)[job].name
     cluster = cluster_of(stack, job)
-    wait_for(lambda: stack.status()[job].state == "failed", "the submission to fail", timeout=240)
+    wait_for(lambda: stack.status()[job].state == "failed", "the submission to fail")
     loses_workers_but_answers(kuberay, cluster)
     kuberay.until_gone(cluster)
     kuberay.until_gone(name, JOB)

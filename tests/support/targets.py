@@ -105,9 +105,8 @@ class Target:
             for node in Machine(self.provider.home).nodes(cluster):
                 found.setdefault(node.group.lstrip("_"), set()).add(node.pid)
             return found
-        for pod in self.kubectl.json("get", "pods", f"--selector=ray.io/cluster={cluster}")[
-            "items"
-        ]:
+        selector = f"ray.io/cluster={cluster}"
+        for pod in self.backend.api.list(f"{self.backend.core}/pods", labelSelector=selector)[0]:
             group = pod["metadata"]["labels"]["ray.io/group"].replace("headgroup", "head")
             found.setdefault(group, set()).add(pod["metadata"]["uid"])
         return found
@@ -139,7 +138,7 @@ class Gate:
     def __init__(self, path):
         self.started_file, self._open = path.with_suffix(".started"), path.with_suffix(".open")
         self.command = (
-            f"echo $$ >> {self.started_file}; until [ -e {self._open} ]; do sleep 0.2; done"
+            f"echo $$ >> {self.started_file}; until [ -e {self._open} ]; do sleep 0.5; done"
         )
 
     @property
@@ -147,7 +146,7 @@ class Gate:
         return len(self.started_file.read_text().split()) if self.started_file.exists() else 0
 
     def until_started(self):
-        wait_for(lambda: self.starts, "a job to reach its gate", timeout=240)
+        wait_for(lambda: self.starts, "a job to reach its gate")
 
     def open(self):
         self._open.touch()
