@@ -111,11 +111,13 @@ class Client:
     def credentials(self) -> dict[str, str]:
         """Renewed by the client when they are about to expire."""
         with self._lock:
-            # Asking the client costs as much as a whole request, and it renews minutes ahead.
+            # Asking the client costs as much as a whole request, so a steady answer is kept.
             if time.monotonic() > self._credentials_until:
                 settings = self.configuration.auth_settings().values()
-                self._credentials = {setting["key"]: setting["value"] for setting in settings}
-                self._credentials_until = time.monotonic() + _CREDENTIALS_SECONDS
+                fresh = {setting["key"]: setting["value"] for setting in settings}
+                if fresh == self._credentials:
+                    self._credentials_until = time.monotonic() + _CREDENTIALS_SECONDS
+                self._credentials = fresh
             return self._credentials
 
     def _open(
