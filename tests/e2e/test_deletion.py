@@ -79,7 +79,7 @@ def test_a_failed_submission_goes_through_every_stage_on_time(kuberay):
         "true",
         kuberay.spec(specs.group()),
         submitter=broken,
-        deletion=staged("25s", "35s"),
+        deletion=staged("40s", "50s"),
         overrides={"submitterConfig": {"backoffLimit": 0}},
     )
     stack = kuberay.stack(job)
@@ -99,7 +99,7 @@ def test_a_group_grows_from_zero_shrinks_back_and_the_cluster_goes_after_its_del
         "elastic",
         python(GROW.format(empty.command, grown.command)),
         target.spec(group),
-        deletion=Deletion(on_success=[DeleteCluster(after="45s")]),
+        deletion=Deletion(on_success=[DeleteCluster(after="60s")]),
     )
     stack = target.stack(job)
     stack.apply(no_wait=True)
@@ -112,7 +112,7 @@ def test_a_group_grows_from_zero_shrinks_back_and_the_cluster_goes_after_its_del
     grown.open()
     loses_workers_but_answers(target, cluster)
     target.until_gone(cluster)
-    assert target.backend.now() >= target.backend.list(JOB)[0].job.ended_at + 44
+    assert target.backend.now() >= target.backend.list(JOB)[0].job.ended_at + 59
 
 
 def test_without_a_reaper_the_operator_gets_the_stages_and_reap_does_the_rest(kuberay):

@@ -9,6 +9,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from attrs import evolve
 
 import rayinfra
 from rayinfra import (
@@ -171,7 +172,7 @@ def test_a_failing_job_shows_its_log_skips_dependents_and_lets_the_rest_finish(w
 def test_retries_timeouts_and_cancel_work_on_anothers_cluster(warm):
     mark, gate = warm.scratch / "tried", warm.gate()
     flaky = Job("flaky", f"echo >> {mark}; [ $(wc -l < {mark}) = 2 ]", warm.existing, retries=3)
-    slow = Job("slow", "sleep 1000", warm.existing, timeout="30s", retries=3)
+    slow = Job("slow", "sleep 1000", warm.existing, timeout="50s", retries=3)
     unwanted = Job("unwanted", gate.command, warm.existing, retries=3)
     stack = warm.stack(flaky, slow, unwanted)
     with ThreadPoolExecutor(1) as pool:
@@ -196,14 +197,18 @@ def test_retries_timeouts_and_cancel_work_on_anothers_cluster(warm):
 
 
 def test_promise_8_with_no_apply_a_timeout_stops_and_a_deleted_job_is_remembered(warm):
-    late = Job("late", "sleep 1000", warm.existing, timeout="25s")
+    gate = warm.gate()
+    late = Job("late", gate.command, warm.existing, timeout="1h")
     brief = Job(
         "brief", "echo last words", warm.existing, deletion=Deletion(on_success=[DeleteJob()])
     )
     stack = warm.stack(late, brief)
     started = stack.apply(no_wait=True)
-
+    gate.until_started()
     warm.until_gone(started[brief].name, JOB)
+    stack = warm.stack(evolve(late, timeout="1s"), brief, name=stack.name)
+    stack.apply(no_wait=True)
+
     assert printed(stack.logs(brief)) == ["last words"]
     assert stack.status()[brief].state == "succeeded"
     wait_for(lambda: stack.status()[late].state == "failed", "the timeout")

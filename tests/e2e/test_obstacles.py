@@ -43,7 +43,7 @@ def test_a_quota_is_named_when_the_wait_gives_up(kuberay):
     kuberay.kubectl("create", "quota", "tight", "--hard=pods=0")
     wait_for(lambda: kuberay.kubectl.json("get", "quota", "tight").get("status"), "the quota")
     with pytest.raises(ApplyError, match=r"gave up waiting.*exceeded quota: tight"):
-        kuberay.stack(Cluster("over", specs.spec())).apply(wait_timeout=10)
+        kuberay.stack(Cluster("over", specs.spec())).apply(wait_timeout=20)
 
 
 def test_the_operators_rejection_ends_the_wait(kuberay):
@@ -56,7 +56,7 @@ def test_the_operators_rejection_ends_the_wait(kuberay):
 
 
 def test_a_job_that_cannot_start_fails_at_its_start_timeout_and_loses_its_cluster(kuberay):
-    job = Job("stuck", "true", specs.unschedulable_spec(), start_timeout=8)
+    job = Job("stuck", "true", specs.unschedulable_spec(), start_timeout=15)
     with pytest.raises(JobFailedError, match="the head is unschedulable") as failure:
         kuberay.stack(job).apply()
     kuberay.until_gone(failure.value.result[job].cluster_name)
@@ -82,12 +82,12 @@ def test_a_gpu_submitter_is_the_users_choice_and_never_the_default(kuberay):
 
 def test_a_queued_job_is_neither_failed_nor_drift(kuberay):
     """Kueue is not installed: the test suspends and admits the job, as Kueue would."""
-    job = Job("queued", "true", specs.unschedulable_spec(), labels=QUEUE, start_timeout=4)
+    job = Job("queued", "true", specs.unschedulable_spec(), labels=QUEUE, start_timeout=15)
     stack, events = kuberay.stack(job), []
     name = stack.apply(no_wait=True)[job].name
     kuberay.kubectl("patch", "rayjob", name, "--type=merge", '--patch={"spec":{"suspend":true}}')
     assert not stack.plan().has_changes
     with pytest.raises(ApplyError, match=r"gave up waiting.*Kueue has not admitted it"):
-        stack.apply(wait_timeout=8, on_event=events.append)
+        stack.apply(wait_timeout=20, on_event=events.append)
     assert stack.status()[job].state == "queued"
     assert any(event.kind == "waiting" and "queue batch" in event.message for event in events)

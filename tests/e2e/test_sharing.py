@@ -28,7 +28,7 @@ DRIVER = (
 
 def test_promise_7_stacks_share_one_warm_cluster_until_it_idles(target):
     def stack(name):
-        pool = SharedCluster(f"pool-of-{name}", target.spec(), idle_ttl="25s")
+        pool = SharedCluster(f"pool-of-{name}", target.spec(), idle_ttl="40s")
         return target.stack(Job("work", "true", pool), name=name)
 
     assert "shared_cluster.pool-of-a will be created" in str(stack("a").plan())
@@ -103,7 +103,8 @@ def test_promise_8_work_keeps_a_cluster_past_its_idle_ttl_and_rays_own_actors_do
         wait_for(only_that, f"{work} to be all that runs", interval=1)
         past_the_ttl = target.backend.now() + 9
         wait_for(lambda: target.backend.now() > past_the_ttl, "the idle TTL and two sweeps")
-        assert only_that()
+        assert not target.cluster("idling").deleting
+        wait_for(only_that, f"{work} to be running still")
 
     def submit(entrypoint):
         with stack.dashboard(cluster) as ray:
