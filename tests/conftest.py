@@ -8,6 +8,12 @@ from tests.sandbox.network import routes_out
 from tests.support.targets import make_target, on_both
 
 
+def pytest_collection_modifyitems(items):
+    """The long tests go first, so that no worker is left with two of them at the end."""
+    order = {"safety": 0, "e2e": 1}
+    items.sort(key=lambda item: order.get(item.path.parent.name, len(order)))
+
+
 def _unavailable(reason):
     if os.environ.get("CI"):
         pytest.fail(reason, pytrace=False)
