@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
@@ -25,6 +26,8 @@ from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
 from rayinfra_kuberay.tunnel import ask_through_tunnel, tunnel
 from rayinfra_kuberay.watching import Mirror, follow
+
+_SCHEMA_SECONDS = 30
 
 
 class KubeRayBackend(KubernetesStore):
@@ -52,15 +55,24 @@ class KubeRayBackend(KubernetesStore):
 
     @cached_property
     def dialect(self) -> KubeRayDialect:
-        # Unlike the CRDs, this can be read with only a namespaced Role.
-        try:
-            features = Features.of_openapi(self.api.call("GET", "/openapi/v3/apis/ray.io/v1"))
-        except Gone:
-            self.list(CLUSTER)  # says so if KubeRay is not installed
-            raise ProviderError(
-                "the server has not published KubeRay's schema yet. Try again in a moment."
-            ) from None
-        return KubeRayDialect.choose(features, self.namespace, self.reaper is not None)
+        return KubeRayDialect.choose(self._features(), self.namespace, self.reaper is not None)
+
+    def _features(self) -> Features:
+        """A server that has just started publishes its schemas late, and one by one."""
+        deadline = time.monotonic() + _SCHEMA_SECONDS
+        while time.monotonic() < deadline:
+            with contextlib.suppress(Gone):
+                # Unlike the CRDs, this can be read with only a namespaced Role.
+                features = Features.of_openapi(self.api.call("GET", "/openapi/v3/apis/ray.io/v1"))
+                if all(features.schemas.values()):
+                    return features
+            for kind in (CLUSTER, JOB):
+                self.list(kind)  # says so if KubeRay is not installed
+            time.sleep(1)
+        raise ProviderError(
+            "the server does not publish KubeRay's schema at /openapi/v3, so its version is "
+            "unknown. Try again in a moment."
+        )
 
     def authorize(self, needs: Collection[tuple[str, str]]) -> None:
         permissions = []

@@ -193,6 +193,13 @@ def test_a_server_without_kuberay_is_reported(stack, proxy):
     assert proxy.writes() == []
 
 
+def test_a_schema_that_is_not_published_yet_is_waited_for(stack, proxy):
+    absent, partial = Answer(404, b"404 page not found\n"), Answer(200, b"{}")
+    unused = proxy.once(lambda request: "openapi" in request.path, absent, partial)
+    assert "warning" not in str(stack(cluster()).plan()), "it is not taken for an old KubeRay"
+    assert not unused
+
+
 def test_an_unknown_kind_is_an_error_only_where_it_is_planned(stack, server):
     declared = stack(config(), manifest("Thing", "t", {"spec": {"a": 1}}, "example.com/v1"))
     with pytest.raises(PlanError, match=r"thing\.t: the server has no kind Thing"):
