@@ -25,8 +25,9 @@ def test_promise_1_planning_only_lists_once_per_kind_for_10_or_1000(stack, proxy
         proxy.requests.clear()
         assert [change.address for change in declared.plan().changes] == ["configmap.settings"]
         requests[count] = list(proxy.requests)
+    # Sorted, because the schema is fetched beside the lists.
     first_pages = [
-        [(r.method, r.path, r.query) for r in made if "continue" not in r.query]
+        sorted((r.path, str(r.query)) for r in made if "continue" not in r.query)
         for made in requests.values()
     ]
     assert first_pages[0] == first_pages[1]
