@@ -148,21 +148,20 @@ def comparable(kind: str, body: Body) -> Body:
 
 
 def field(kind: str, path: Path, live: Body) -> Field:
+    by_kueue = kueue.effect(path, live) if kind in (CLUSTER, JOB) else None
     if path[0] == "metadata":
         restart = kind == CLUSTER and path[-1] in _ANNOTATIONS_READ_AT_START
         effect = Effect.RESTART if restart else Effect.IN_PLACE
-        return Field(path[1:], effect, sensitive=_is_sensitive(kind, path))
+        return Field(path[1:], by_kueue or effect, sensitive=_is_sensitive(kind, path))
     if kind == CLUSTER:
         name, effect = _cluster_field(path[1:], live)
     elif kind == JOB:
         name, effect = (_JOB_FIELDS[path[1]], *path[2:]), Effect.IN_PLACE
     else:
         name, effect = path, _manifest_effect(path, live)
-    if kueue.is_queued(live) and path == ("spec", "suspend"):
-        effect = Effect.IGNORED
     return Field(
         tuple(key.strip("[]") for key in name),
-        effect,
+        by_kueue or effect,
         default=_default(kind, path, live),
         sensitive=_is_sensitive(kind, path),
         quantity=path[-1] == "sizeLimit" or path[-2:-1] in (("requests",), ("limits",), ("hard",)),
@@ -235,6 +234,8 @@ def _group_field(path: Path, live: Body) -> tuple[Path, Effect]:
 
 
 def _manifest_effect(path: Path, live: Body) -> Effect:
+    if kueue.is_queued(live) and path == ("spec", "suspend"):
+        return Effect.IGNORED
     frozen = live.get("immutable") is True and path[0] in ("data", "binaryData", "immutable")
     fixed = any(path[: len(known)] == known for known in _IMMUTABLE.get(live.get("kind", ""), ()))
     return Effect.RESTART if frozen or fixed else Effect.IN_PLACE

@@ -1,18 +1,50 @@
-"""What Kueue can honour."""
+"""What Kueue can honour, and what it makes of an edit."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from rayinfra.provider import Effect, Path
 from rayinfra_kuberay.store.objects import dig
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-_ELASTIC = "kueue.x-k8s.io/elastic-job"
+_PREFIX = "kueue.x-k8s.io/"
+QUEUE_LABEL = f"{_PREFIX}queue-name"
+_ELASTIC, _PRIORITY = f"{_PREFIX}elastic-job", f"{_PREFIX}priority-class"
+# A workload has at most this many kinds of pod: the head, the groups, and a job's submitter.
+_MOST_POD_SETS = 8
 
 
 def is_queued(body: Mapping[str, Any]) -> bool:
     return bool(dig(body, "metadata", "labels", QUEUE_LABEL))
+
+
+def _is_elastic(body: Mapping[str, Any]) -> bool:
+    return bool(dig(body, "metadata", "annotations", _ELASTIC) == "true")
+
+
+def effect(path: Path, live: Mapping[str, Any]) -> Effect | None:
+    """What it takes to change a RayCluster's or a RayJob's field, if Kueue decides that."""
+    if path[0] == "metadata":
+        return _metadata_effect(path[-1], live) if path[-1].startswith(_PREFIX) else None
+    if not is_queued(live):
+        return None
+    if path == ("spec", "suspend"):
+        return Effect.IGNORED
+    if path[:2] == ("spec", "workerGroupSpecs"):
+        # Once the pods differ from those that it admitted, it ends them all and queues it again.
+        resized = path[3:] == ("replicas",) and not _is_elastic(live)
+        return Effect.RESTART if len(path) <= 3 or resized else None
+    return None
+
+
+def _metadata_effect(key: str, live: Mapping[str, Any]) -> Effect:
+    """Kueue refuses most changes of its own keys, once it has admitted the object."""
+    if live.get("kind") == "RayJob":
+        waiting = dig(live, "spec", "suspend") and key != _ELASTIC
+        return Effect.IN_PLACE if waiting else Effect.IGNORED
+    has_priority = key == _PRIORITY and dig(live, "metadata", "labels", key)
+    return Effect.IN_PLACE if has_priority else Effect.RESTART
 
 
 def problems(body: Mapping[str, Any]) -> Iterator[str]:
@@ -32,11 +64,14 @@ def problems(body: Mapping[str, Any]) -> Iterator[str]:
     elif body["kind"] == "RayCluster" and spec.get("suspend"):
         yield "Kueue would undo suspend, a field that it controls. Remove suspend, or the cluster."
     cluster = spec.get("rayClusterSpec") or spec
-    elastic = dig(body, "metadata", "annotations", _ELASTIC) == "true"
-    if cluster.get("enableInTreeAutoscaling") and not elastic:
+    groups = cluster.get("workerGroupSpecs") or ()
+    has_submitter = body["kind"] == "RayJob" and spec.get("submissionMode") in (None, "K8sJobMode")
+    if len(groups) > (most := _MOST_POD_SETS - 1 - has_submitter):
+        yield f"Kueue admits at most {most} worker groups here. Merge or remove some."
+    if cluster.get("enableInTreeAutoscaling") and not _is_elastic(body):
         yield (
             "Kueue admits an autoscaling cluster only as an elastic job. Give its groups a fixed "
             f'size, or add annotations={{"{_ELASTIC}": "true"}}.'
         )
-    if any(group.get("groupName") == "head" for group in cluster.get("workerGroupSpecs") or ()):
+    if any(group.get("groupName") == "head" for group in groups):
         yield 'Kueue keeps the name "head" for the head. Rename that worker group.'

@@ -149,6 +149,7 @@ def test_an_unknown_version_is_refused(version):
 QUEUED = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
 FIXED = ClusterSpec(IMAGE)
 ELASTIC = ClusterSpec(IMAGE, workers=[WorkerGroup("cpu", max_replicas=2)])
+SEVEN_GROUPS = ClusterSpec(IMAGE, workers=[WorkerGroup(name) for name in "abcdefg"])
 
 
 @pytest.mark.parametrize(
@@ -160,6 +161,7 @@ ELASTIC = ClusterSpec(IMAGE, workers=[WorkerGroup("cpu", max_replicas=2)])
         (Cluster("c", ELASTIC, **QUEUED), "elastic job"),
         (Cluster("c", FIXED, suspend=True, **QUEUED), "undo suspend"),
         (Cluster("c", ClusterSpec(IMAGE, workers=[WorkerGroup("head")]), **QUEUED), "Rename"),
+        (Job("j", "true", SEVEN_GROUPS, **QUEUED), "at most 6 worker groups"),
     ],
 )
 def test_what_kueue_cannot_honour_is_refused(resource, words):
@@ -169,6 +171,7 @@ def test_what_kueue_cannot_honour_is_refused(resource, words):
 
 def test_what_kueue_can_honour_is_accepted():
     stack(Job("j", "true", FIXED, **QUEUED)).validate()
+    stack(Cluster("c", SEVEN_GROUPS, **QUEUED)).validate()
     elastic = {"kueue.x-k8s.io/elastic-job": "true"}
     stack(Cluster("c", ELASTIC, annotations=elastic, **QUEUED)).validate()
 

@@ -3,7 +3,7 @@
 import pytest
 
 from rayinfra import Head
-from tests.planning.declare import NEW_IMAGE, actions, cluster, effects, elastic, fixed
+from tests.planning.declare import NEW_IMAGE, actions, cluster, effects, elastic, fixed, job
 
 IN_PLACE, CAPACITY, RESTART = "in place", "capacity", "forces replacement"
 QUEUED = {"kueue.x-k8s.io/queue-name": "main"}
@@ -224,9 +224,9 @@ def test_promise_2_turning_recreate_on_is_not_shown_as_harmless(kuberay):
 
 @pytest.mark.parametrize("declared", [[], [SPOT]])
 def test_promise_2_what_kueue_writes_is_no_change(kuberay, declared):
-    def queued(tolerations, replicas=2):
-        group = fixed(replicas=replicas, tolerations=tolerations, node_selector={"zone": "a"})
-        return cluster(group, labels=QUEUED)
+    def queued(tolerations, **labels):
+        group = fixed(tolerations=tolerations, node_selector={"zone": "a"})
+        return cluster(group, labels={**QUEUED, **labels})
 
     kuberay.apply(queued(declared))
     kuberay.body("cluster", "c")["spec"]["suspend"] = True
@@ -235,9 +235,37 @@ def test_promise_2_what_kueue_writes_is_no_change(kuberay, declared):
     pod(kuberay).setdefault("tolerations", []).append({"key": "flavor", "operator": "Exists"})
     pod(kuberay)["nodeSelector"]["flavor"] = "a100"
     assert actions(kuberay.plan(queued(declared))) == {}
-    kuberay.apply(queued(declared, replicas=3))
+    kuberay.apply(queued(declared, team="vision"))
     assert pod(kuberay)["tolerations"][-1]["key"] == "flavor"
-    assert actions(kuberay.plan(queued([*declared, GPU], replicas=3))) == {"cluster.c": "replace"}
+    assert actions(kuberay.plan(queued([*declared, GPU]))) == {"cluster.c": "replace"}
+
+
+IN_QUEUE = {"labels": QUEUED}
+ELASTIC_IN_QUEUE = {**IN_QUEUE, "annotations": {"kueue.x-k8s.io/elastic-job": "true"}}
+OTHER_QUEUE = {"labels": {"kueue.x-k8s.io/queue-name": "other"}}
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "action"),
+    [
+        (cluster(fixed(), **IN_QUEUE), cluster(fixed(replicas=3), **IN_QUEUE), "replace"),
+        (cluster(fixed(), **IN_QUEUE), cluster(fixed(), fixed("b"), **IN_QUEUE), "replace"),
+        (cluster(fixed(), **IN_QUEUE), cluster(**IN_QUEUE), "replace"),
+        (cluster(**IN_QUEUE), cluster(**OTHER_QUEUE), "replace"),
+        (cluster(), cluster(**IN_QUEUE), "replace"),
+        (
+            cluster(fixed(), **ELASTIC_IN_QUEUE),
+            cluster(fixed(replicas=3), **ELASTIC_IN_QUEUE),
+            "update",
+        ),
+        (job(), job(**IN_QUEUE), None),
+        (job(**IN_QUEUE), job(**OTHER_QUEUE), None),
+    ],
+)
+def test_promise_2_what_kueue_would_restart_or_refuse_is_no_update(kuberay, before, after, action):
+    kuberay.apply(before)
+    assert actions(kuberay.plan(after)).get(after.address) == action
+    kuberay.apply(after)
 
 
 @pytest.mark.parametrize("left", [[SPOT], [GPU], []])
