@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 
-from rayinfra.applying import following, waits
+from rayinfra.applying import following, objects, waits
 from rayinfra.applying.results import Detached, ResourceResult
 from rayinfra.applying.session import Session
 from rayinfra.lifecycle import stopping
@@ -65,5 +65,9 @@ def cancel(session: Session, address: str) -> ResourceResult:
         return following.job_result(address, found.outcome)
     job = stopping.abort(session.backend, found.job, "it was cancelled")
     waits.until_settled(session, address, job)
-    remember(session.backend, job)
+    queued = found.job.job.state is JobState.QUEUED
+    remember(session.backend, job, create=queued)
+    if queued:
+        # It would keep its place in the queue, and get a cluster when its turn came.
+        objects.delete(session, address, job)
     return following.job_result(address, Outcome.of_job(job), job.job.dashboard_url)
