@@ -17,7 +17,7 @@ CLUSTER_LOST = "its cluster was deleted while it ran"
 def missed_deadline(job: Live, now: float) -> str:
     """The deadline that an unfinished job has missed, in words; empty if there is none."""
     stamp, status = job.stamp, job.job
-    if not stamp or status.started_at is None:
+    if not stamp or status.started_at is None or status.ended_in_ray:
         return ""
     elapsed = now - status.started_at
     if status.state is JobState.PENDING and stamp.start_timeout and elapsed > stamp.start_timeout:

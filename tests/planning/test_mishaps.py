@@ -64,17 +64,32 @@ def test_promise_4_a_rayservice_is_as_busy_as_its_cluster(kuberay):
 
 
 @pytest.mark.parametrize(
-    ("deployment", "missed"), [("", False), ("Retrying", False), ("Initializing", True)]
+    ("deployment", "in_ray", "state", "overdue"),
+    [
+        # A retry is not timed from the attempt before.
+        ("", "", "pending", False),
+        ("Retrying", "", "pending", False),
+        ("Initializing", "", "pending", True),
+        ("Running", "RUNNING", "running", True),
+        ("Failed", "RUNNING", "failed", False),
+        ("Complete", "STOPPED", "stopped", False),
+        # The submitter lingers past the deadline, as it does beside a service mesh's proxy.
+        ("Running", "SUCCEEDED", "running", False),
+        ("Failed", "SUCCEEDED", "succeeded", False),
+    ],
 )
-def test_a_retry_is_not_timed_from_the_attempt_before(deployment, missed):
-    start, stamp = "2026-01-01T00:00:00Z", Stamp("s", "job.j", JOB, "j", start_timeout=60)
+def test_how_a_rayjob_stands_after_its_deadline(deployment, in_ray, state, overdue):
+    start = "2026-01-01T00:00:00Z"
+    stamp = Stamp("s", "job.j", JOB, "j", timeout=60, start_timeout=60)
     metadata = {"name": "j", "uid": "u", "resourceVersion": "1", "creationTimestamp": start}
     body = {
         "metadata": {**metadata, "annotations": {"rayinfra.io/stamp": stamp.encode()}},
         "spec": {},
-        "status": {"jobDeploymentStatus": deployment, "startTime": start},
+        "status": {"jobDeploymentStatus": deployment, "jobStatus": in_ray, "startTime": start},
     }
-    assert bool(missed_deadline(to_live(JOB, body), parse_time(start) + 3600)) == missed
+    live = to_live(JOB, body)
+    assert live.job.state == state
+    assert bool(missed_deadline(live, parse_time(start) + 3600)) == overdue
 
 
 def test_errors_survive_an_orchestrators_pickling():

@@ -189,8 +189,11 @@ def _cluster_status(body: Object) -> ClusterStatus:
 
 
 def _job_state(spec: Object, deployment: str, in_ray: str) -> JobState:
+    # A job that Ray has seen succeed can yet miss its deadline, while its submitter lingers.
+    if deployment in ("Complete", "Failed") and in_ray == "SUCCEEDED":
+        return JobState.SUCCEEDED
     if deployment == "Complete":
-        return JobState.SUCCEEDED if in_ray == "SUCCEEDED" else JobState.STOPPED
+        return JobState.STOPPED
     if deployment in ("Failed", "ValidationFailed"):
         return JobState.FAILED
     if spec.get("suspend") or deployment in ("Suspended", "Suspending"):
