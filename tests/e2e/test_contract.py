@@ -17,7 +17,7 @@ from rayinfra.planning.ignoring import Ignored
 from rayinfra.provider import Effect, Submission
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
-from tests.support.targets import make_target, on_both, printed
+from tests.support.targets import bearer, make_target, on_both, printed
 
 
 @pytest.fixture(scope="module", params=on_both("contract"))
@@ -189,7 +189,7 @@ def test_a_cluster_runs_jobs_answers_and_loses_its_workers(backend):
     assert backend.ask_ray(cluster, f"/api/jobs/{status('endless').job_id}")["status"] == "STOPPED"
 
     with backend.tunnel(cluster) as connection:
-        headers = {"Authorization": f"Bearer {connection.token}"}
+        headers = bearer(connection.token)
         request = urllib.request.Request(f"{connection.dashboard_url}/api/jobs/", headers=headers)
         assert urllib.request.urlopen(request).status == 200
 

@@ -6,7 +6,7 @@ from rayinfra import DeleteCluster, DeleteJob, DeleteWorkers, Deletion, Job, Sub
 from rayinfra.lifecycle.live import JOB
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
-from tests.support.targets import python
+from tests.support.targets import needs_kuberay, python
 
 GROW = (
     "import ray, subprocess; from ray.util import placement_group;"
@@ -115,6 +115,7 @@ def test_a_group_grows_from_zero_shrinks_back_and_the_cluster_goes_after_its_del
     assert target.backend.now() >= target.backend.list(JOB)[0].job.ended_at + 59
 
 
+@needs_kuberay(1, 6)
 def test_without_a_reaper_the_operator_gets_the_stages_and_reap_does_the_rest(kuberay):
     kuberay.without_reaper()
     spec = specs.unschedulable_spec(specs.group(node_selector={"no-such": "node"}))

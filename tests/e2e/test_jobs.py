@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import random
+import re
 import shutil
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from rayinfra import (
 from rayinfra.lifecycle.live import BUNDLE, JOB, RECORD
 from tests.sandbox.waiting import wait_for
 from tests.support import cli
-from tests.support.targets import printed, python
+from tests.support.targets import bearer, printed, python
 
 # Each of the middle jobs ends only once the other has started.
 MEET = "touch {0}/{1}; until [ -e {0}/{2} ]; do sleep 0.2; done"
@@ -281,11 +282,12 @@ def test_promise_4_work_submitted_straight_to_ray_saves_its_cluster(warm, tmp_pa
         "dashboard", "warm", "--show-token", *warm.flags, cwd=tmp_path, env=warm.env
     ) as tunnel:
         tunnel.until("Ctrl-C")
-        url, token = (line.split()[-1] for line in tunnel.output.splitlines()[:2])
+        url = tunnel.output.splitlines()[0].split()[-1]
+        token = "".join(re.findall(r"Token: (\S+)", tunnel.output))
         request = urllib.request.Request(
             f"{url}/api/jobs/",
             json.dumps({"entrypoint": gate.command, "submission_id": "by-hand"}).encode(),
-            {"Authorization": f"Bearer {token}", "Content-Type": "application/json"},
+            {**bearer(token), "Content-Type": "application/json"},
         )
         urllib.request.urlopen(request).close()
     gate.until_started()

@@ -21,6 +21,7 @@ from rayinfra.lifecycle.live import JOB
 from rayinfra_kuberay import KubeRay
 from tests.sandbox.waiting import wait_for
 from tests.support import cli, specs
+from tests.support.targets import bearer
 
 RESTRICTED = {
     "spec": {
@@ -82,9 +83,8 @@ def test_the_whole_lifecycle_needs_only_the_published_roles(kuberay, tmp_path):
     assert not stack(reader).plan().has_changes
     assert "busy" in str(stack(reader).plan(destroy=True))
     with stack(writer).dashboard("pool") as ray:
-        headers = {"Authorization": f"Bearer {ray.token}"}
         urllib.request.urlopen(
-            urllib.request.Request(f"{ray.dashboard_url}/api/jobs/", headers=headers)
+            urllib.request.Request(f"{ray.dashboard_url}/api/jobs/", headers=bearer(ray.token))
         )
     assert stack(writer).cancel("endless").state == "stopped"
     stack(writer, groups=("renamed",)).apply(target="cluster.parked")
@@ -95,7 +95,7 @@ def test_the_whole_lifecycle_needs_only_the_published_roles(kuberay, tmp_path):
         account = f"--as=system:serviceaccount:{kubectl.namespace}:rayinfra-reaper"
         return kubectl("auth", "can-i", *what, account, check=False).strip() == "yes"
 
-    assert reaper_may("get", f"secret/{work.cluster_name}")
+    assert reaper_may("get", f"secret/{work.cluster_name}") == bool(ray.token)
     assert not reaper_may("get", "secret/parked") and not reaper_may("list", "secrets")
 
     stack(writer).destroy()

@@ -5,6 +5,7 @@ import pytest
 from rayinfra import ApplyError, Cluster, ClusterSpec, Job, JobFailedError, Submitter
 from tests.sandbox.waiting import wait_for
 from tests.support import cli, specs
+from tests.support.targets import needs_kuberay
 
 QUEUE = {"kueue.x-k8s.io/queue-name": "batch"}
 STACK_FILE = """
@@ -46,6 +47,7 @@ def test_a_quota_is_named_when_the_wait_gives_up(kuberay):
         kuberay.stack(Cluster("over", specs.spec())).apply(wait_timeout=20)
 
 
+@needs_kuberay(1, 7)
 def test_the_operators_rejection_ends_the_wait(kuberay):
     # Whether a feature gate is on cannot be seen from outside the operator.
     gated = specs.spec(overrides={"networkPolicy": {"mode": "DenyAll"}})

@@ -8,7 +8,7 @@ from rayinfra import Cluster, Job, SharedCluster
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.live import CLUSTER, IDLE_SINCE, JOB
 from tests.sandbox.waiting import wait_for
-from tests.support.targets import python
+from tests.support.targets import bearer, python
 
 LEAVE_ACTORS = """
 import ray, ray.data
@@ -108,7 +108,7 @@ def test_promise_8_work_keeps_a_cluster_past_its_idle_ttl_and_rays_own_actors_do
 
     def submit(entrypoint):
         with stack.dashboard(cluster) as ray:
-            headers = {"Authorization": f"Bearer {ray.token}", "Content-Type": "application/json"}
+            headers = {**bearer(ray.token), "Content-Type": "application/json"}
             body = json.dumps({"entrypoint": entrypoint}).encode()
             urllib.request.urlopen(
                 urllib.request.Request(f"{ray.dashboard_url}/api/jobs/", body, headers)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import nullcontext
 from pathlib import Path
 
 import psutil
@@ -18,6 +19,7 @@ import pytest
 from rayinfra import Cluster, ClusterSpec, Head, Manifest, SecretRef
 from rayinfra.lifecycle.live import CLUSTER, JOB
 from tests.local.machine import Machine, ended, python
+from tests.sandbox.network import with_dead_end_route
 from tests.sandbox.waiting import wait_for
 
 pytestmark = pytest.mark.xdist_group("local clusters")
@@ -37,7 +39,14 @@ TRACED = "connect,sendto,sendmsg,sendmmsg,bind"
 
 
 @pytest.fixture(scope="module")
-def shared(isolated, tmp_path_factory):
+def routed(isolated):
+    """Given a default route, Ray would trade 127.0.0.1 for its address."""
+    with with_dead_end_route() if shutil.which("ip") else nullcontext():
+        yield
+
+
+@pytest.fixture(scope="module")
+def shared(routed, tmp_path_factory):
     folder = tmp_path_factory.mktemp("shared")
     machine = Machine(folder / "home")
     strace = ["strace", "-f", "-qq", "-s0", "--seccomp-bpf", "-e", TRACED, "-o", folder / "trace"]

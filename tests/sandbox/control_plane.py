@@ -53,7 +53,7 @@ def _start_api_server(sandbox, signing_key):
         sandbox.write(kubeconfig, _kubeconfig(sandbox, user, token))
     api_server = Daemon(sandbox, "kube-apiserver").start(
         f"--etcd-servers={ETCD_URL}",
-        f"--cert-dir={_certificate(sandbox).parent}",
+        f"--cert-dir={certificate(sandbox).parent}",
         f"--advertise-address={NODE_ADDRESS}",
         f"--service-cluster-ip-range={SERVICE_SUBNET}",
         f"--token-auth-file={sandbox.write('tokens.csv', ''.join(token_lines))}",
@@ -81,7 +81,7 @@ def _start_controller_manager(sandbox, signing_key):
     Daemon(sandbox, "kube-controller-manager").start(
         f"--kubeconfig={sandbox.components_kubeconfig}",
         f"--service-account-private-key-file={signing_key}",
-        f"--root-ca-file={_certificate(sandbox)}",
+        f"--root-ca-file={certificate(sandbox)}",
         "--leader-elect=false",
         "--secure-port=0",
         "--kube-api-qps=500",
@@ -94,14 +94,14 @@ def _start_controller_manager(sandbox, signing_key):
     )
 
 
-def _certificate(sandbox):
+def certificate(sandbox):
     return sandbox.state / "certificates/apiserver.crt"
 
 
 def _kubeconfig(sandbox, user, token):
     cluster = {
         "server": "https://localhost:6443",
-        "certificate-authority": str(_certificate(sandbox)),
+        "certificate-authority": str(certificate(sandbox)),
     }
     return {
         "apiVersion": "v1",

@@ -8,7 +8,8 @@ from tests.sandbox.shell import SandboxError, run
 from tests.sandbox.waiting import wait_for
 
 # The shell exits at once, so the daemon belongs to the sandbox's init whoever started it.
-_DETACH = 'log=$1; shift; setsid "$@" </dev/null >>"$log" 2>&1 & echo $!'
+# They are all Go programs, for which GOGC trades memory for CPU time.
+_DETACH = 'log=$1; shift; GOGC=400 setsid "$@" </dev/null >>"$log" 2>&1 & echo $!'
 
 
 class Daemon:

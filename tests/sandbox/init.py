@@ -5,7 +5,15 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
-from tests.sandbox import container_runtime, control_plane, kuberay_operator, network, node
+from tests.sandbox import (
+    container_runtime,
+    control_plane,
+    kuberay_operator,
+    kueue,
+    network,
+    node,
+    tools,
+)
 from tests.sandbox.layout import Mode, Sandbox
 from tests.sandbox.shell import run
 
@@ -27,6 +35,8 @@ def boot(sandbox):
     kuberay_operator.start(sandbox)
     node.start(sandbox)
     kuberay_operator.wait_until_ready(sandbox)
+    if tools.KUEUE_VERSION:
+        kueue.start(sandbox)
 
 
 def reap_orphans():

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from tests.sandbox.daemons import Daemon
 from tests.sandbox.layout import Sandbox
+from tests.sandbox.tools import OPERATOR_RELEASE
 
 PROGRAM = "ray-operator"
 
@@ -16,8 +17,7 @@ def start(sandbox):
         "--metrics-addr=0",
         "--health-probe-bind-address=0",
         "--reconcile-concurrency=8",
-        "--qps=500",
-        "--burst=1000",
+        *(("--qps=500", "--burst=1000") if OPERATOR_RELEASE >= (1, 5) else ()),
     )
 
 

@@ -122,7 +122,7 @@ def _environment(sandbox):
     first = [Path(sys.prefix, "bin")]
     if sandbox.mode is not Mode.NO_KUBERNETES:
         environment["KUBECONFIG"] = str(sandbox.kubeconfig)
-        first += [tools.KUBERNETES_PREFIX / "bin", tools.OPERATOR_FOLDER]
+        first += [tools.KUBERNETES_PREFIX / "bin", tools.OPERATOR_FOLDER, tools.KUEUE_FOLDER]
     environment["PATH"] = os.pathsep.join([*map(str, first), os.environ["PATH"], "/usr/sbin"])
     return environment
 

@@ -1,9 +1,12 @@
 """The sandbox's interfaces and name resolution. No interface leads anywhere else."""
 
+import ctypes
 import fcntl
 import ipaddress
+import os
 import socket
 import struct
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.sandbox.shell import run
@@ -16,6 +19,7 @@ SERVICE_SUBNET = "10.96.0.0/20"
 
 _SIOCSIFFLAGS = 0x8914
 _IFF_UP = 1
+_CLONE_NEWNET = 0x40000000
 
 
 def set_up_loopback(sandbox):
@@ -33,6 +37,25 @@ def set_up_cluster_network(sandbox):
     run("ip", "link", "set", BRIDGE, "up")
     run("ip", "route", "add", SERVICE_SUBNET, "dev", BRIDGE)
     _cover("/etc/resolv.conf", sandbox.write("resolv.conf", f"nameserver {NODE_ADDRESS}\n"))
+
+
+@contextmanager
+def with_dead_end_route():
+    """Move this thread, and what it starts, to a network that has a default route, as a laptop's
+    does. Both ends of its cable are in that network, so the route leads nowhere."""
+    libc = ctypes.CDLL(None, use_errno=True)
+    with open("/proc/thread-self/ns/net") as home:
+        if libc.unshare(_CLONE_NEWNET):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        try:
+            run("ip", "link", "add", "near", "type", "veth", "peer", "name", "far")
+            for interface in ("lo", "near", "far"):
+                run("ip", "link", "set", interface, "up")
+            run("ip", "address", "add", "192.0.2.2/24", "dev", "near")
+            run("ip", "route", "add", "default", "via", "192.0.2.1")
+            yield
+        finally:
+            libc.setns(home.fileno(), _CLONE_NEWNET)
 
 
 def routes_out():

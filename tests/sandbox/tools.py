@@ -15,8 +15,11 @@ from tests.sandbox.layout import Mode
 from tests.sandbox.shell import SandboxError, run
 
 KUBERNETES_VERSION = "1.34.3"
-OPERATOR_VERSION = "v1.8.0"
+OPERATOR_VERSION = os.environ.get("RAYINFRA_TEST_KUBERAY") or "v1.8.0"
+OPERATOR_RELEASE = tuple(int(number) for number in OPERATOR_VERSION.lstrip("v").split("."))
 OPERATOR_MODULE = f"github.com/ray-project/kuberay/ray-operator@{OPERATOR_VERSION}"
+# Only on request, because it takes minutes to build.
+KUEUE_VERSION = os.environ.get("RAYINFRA_TEST_KUEUE")
 CONDA_PACKAGES = [
     f"kubernetes-server={KUBERNETES_VERSION}",
     f"kubernetes-client={KUBERNETES_VERSION}",
@@ -38,6 +41,7 @@ CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rayi
 KUBERNETES_PREFIX = CACHE / f"kubernetes-{KUBERNETES_VERSION}"
 OPERATOR_FOLDER = CACHE / f"kuberay-operator-{OPERATOR_VERSION}"
 CRD_FOLDER = CACHE / f"kuberay-crds-{OPERATOR_VERSION}"
+KUEUE_FOLDER = CACHE / f"kueue-{KUEUE_VERSION}"
 
 
 def install(mode):
@@ -53,6 +57,8 @@ def install(mode):
         if mode is Mode.FULL:
             debian_packages = debian_packages + NODE_DEBIAN_PACKAGES
             installs.append(pool.submit(_install_once, OPERATOR_FOLDER, _build_operator))
+            if KUEUE_VERSION:
+                installs.append(pool.submit(_install_once, KUEUE_FOLDER, _build_kueue))
         installs.append(pool.submit(_install_debian_packages, debian_packages))
     failures = [str(install.exception()) for install in installs if install.exception()]
     if failures:
@@ -104,17 +110,35 @@ def _install_kubernetes(folder):
     run("micromamba", "create", "--yes", "--prefix", folder, *channel, *CONDA_PACKAGES)
 
 
-def _install_crds(folder):
+def _copy_manifests(module, source, folder):
     _require_go()
-    module = json.loads(run("go", "mod", "download", "-json", OPERATOR_MODULE, cwd=CACHE))
-    folder.mkdir()
-    for crd in Path(module["Dir"], "config/crd/bases").glob("*.yaml"):
-        shutil.copyfile(crd, folder / crd.name)
+    downloaded = json.loads(run("go", "mod", "download", "-json", module, cwd=CACHE))
+    folder.mkdir(parents=True)
+    for manifest in Path(downloaded["Dir"], source).glob("*.yaml"):
+        shutil.copyfile(manifest, folder / manifest.name)
+
+
+def _go_install(program, folder):
+    _require_go()
+    # Unoptimised, because building takes far longer than all that the tests ask of the program.
+    flags = ["-gcflags=all=-N -l -dwarf=false", "-ldflags=-s -w"]
+    env = {**os.environ, "GOBIN": str(folder), "GOGC": "400"}
+    run("go", "install", *flags, program, cwd=CACHE, env=env)
+
+
+def _install_crds(folder):
+    _copy_manifests(OPERATOR_MODULE, "config/crd/bases", folder)
 
 
 def _build_operator(folder):
-    _require_go()
-    run("go", "install", OPERATOR_MODULE, cwd=CACHE, env={**os.environ, "GOBIN": str(folder)})
+    _go_install(OPERATOR_MODULE, folder)
+
+
+def _build_kueue(folder):
+    module = f"sigs.k8s.io/kueue@{KUEUE_VERSION}"
+    _copy_manifests(module, "config/components/crd/bases", folder / "crds")
+    _copy_manifests(module, "config/components/webhook", folder / "webhooks")
+    _go_install(f"sigs.k8s.io/kueue/cmd/kueue@{KUEUE_VERSION}", folder)
 
 
 def _install_debian_packages(packages):

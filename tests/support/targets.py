@@ -17,6 +17,7 @@ from rayinfra_kuberay import KubeRay
 from rayinfra_local import Local
 from tests.local.machine import Machine
 from tests.sandbox.kubectl import Kubectl
+from tests.sandbox.tools import OPERATOR_RELEASE
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 
@@ -30,6 +31,15 @@ def on_both(group=None):
         pytest.param(name, marks=[pytest.mark.xdist_group(f"{group}-{name}")] if group else [])
         for name in PROVIDERS
     ]
+
+
+def needs_kuberay(*release):
+    return pytest.mark.skipif(release > OPERATOR_RELEASE, reason=f"needs KubeRay {release}")
+
+
+def bearer(token):
+    """The headers for a dashboard. Before KubeRay 1.5.1 a cluster has no token."""
+    return {"Authorization": f"Bearer {token}"} if token else {}
 
 
 def python(code):
