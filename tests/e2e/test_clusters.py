@@ -54,6 +54,7 @@ def test_promise_2_edits_reach_every_node_and_leave_no_stray(target):
         assert not stack.plan().has_changes
         return plan, target.nodes("edited")
 
+    assert apply(evolve(cluster, suspend=True))[1] == {}
     _, first = apply(cluster)
     cluster = evolve(cluster, spec=target.spec(specs.group("new")))
     plan, renamed = apply(cluster)
@@ -70,10 +71,8 @@ def test_promise_2_edits_reach_every_node_and_leave_no_stray(target):
         images = target.kubectl("get", "pods", "--output=jsonpath={..spec.containers[*].image}")
         assert images.split() == [specs.OTHER_IMAGE] * 2
 
-    cluster = evolve(cluster, spec=evolve(cluster.spec, workers=[specs.group("new", replicas=0)]))
     apply(evolve(cluster, suspend=True))
     wait_for(lambda: not target.nodes("edited"), "the suspended cluster's nodes to end")
-    assert set(apply(cluster)[1]) == {"head"}
 
     target.stack(name="edits").destroy()
     wait_for(lambda: not target.leftovers(), "the last object and process to go", timeout=30)

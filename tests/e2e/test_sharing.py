@@ -148,25 +148,25 @@ def test_promise_8_a_head_that_never_starts_does_not_keep_its_cluster(target):
     assert [change.action for change in stack.plan().changes] == ["create"]
 
 
-def test_promise_8_ttl_waits_for_running_work_unless_forced(target):
-    gates = {"patient": target.gate(), "forced": target.gate()}
+def test_promise_8_ttl_waits_for_work_unless_forced(target):
+    gate, unstarted = target.gate(), target.never_starting_spec()
 
-    def stack(**lifetime):
-        clusters = [
-            Cluster(name, target.spec(), **lifetime, force_ttl=bool(lifetime) and name == "forced")
-            for name in gates
-        ]
-        return target.stack(*(Job(c.name, gates[c.name].command, c) for c in clusters), name="ttl")
+    def stack(force_ttl=False, **lifetime):
+        busy = Cluster("busy", target.spec(), force_ttl=force_ttl, **lifetime)
+        awaited = Cluster("awaited", unstarted, **lifetime)
+        jobs = Job("running", gate.command, busy), Job("pending", "true", awaited)
+        return target.stack(*jobs, name="ttl")
 
     stack().apply(no_wait=True)
-    for gate in gates.values():
-        gate.until_started()
-    stack(ttl="1s").apply(no_wait=True)
-    target.until_gone("forced")
-    wait_for(lambda: stack(ttl="1s").status()["job.forced"].state == "failed", "its job to fail")
-    status = stack(ttl="1s").status()
-    assert (status["cluster.patient"].state, status["job.patient"].state) == ("ready", "running")
-    assert "goes once idle" in status["cluster.patient"].expiry
-    gates["patient"].open()
-    target.until_gone("patient")
-    assert stack(ttl="1s").status()["job.patient"].state == "succeeded"
+    gate.until_started()
+    patient = stack(ttl="1s")
+    patient.apply(no_wait=True)
+    assert target.sweep(later=60) == []
+    assert "goes once idle" in patient.status()["cluster.busy"].expiry
+    patient.cancel("pending")
+    target.until_gone("awaited")
+    assert patient.status()["cluster.busy"].state == "ready"
+
+    stack(ttl="1s", force_ttl=True).apply(target="cluster.busy", no_wait=True)
+    target.until_gone("busy")
+    wait_for(lambda: patient.status()["job.running"].state == "failed", "its job to fail")

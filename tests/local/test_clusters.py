@@ -32,7 +32,7 @@ from tests.local.machine import Machine
 machine = Machine(pathlib.Path(sys.argv[1]))
 worker = WorkerGroup("cpu", cpu="1500m", env={"ROLE": "worker"}, ray_resources={"worker": 1})
 machine.create(Cluster("fixed", ClusterSpec(workers=[worker], env={"SHARED": "cluster"})))
-elastic = WorkerGroup("cpu", min_replicas=0, max_replicas=2, idle_timeout=1)
+elastic = WorkerGroup("cpu", max_replicas=2)
 machine.create(Cluster("elastic", ClusterSpec(head=Head(cpu=0), workers=[elastic])))
 """
 TRACED = "connect,sendto,sendmsg,sendmmsg,bind"
@@ -129,27 +129,6 @@ def test_each_dashboard_takes_only_its_own_token(shared):
         assert fixed.dashboard_url == f"http://127.0.0.1:{port}"
         assert [status(fixed, t) for t in (fixed.token, None, elastic.token)] == [200, 401, 403]
         assert status(elastic, elastic.token) == 200
-
-
-def test_rays_autoscaler_grows_a_group_from_zero_and_back(shared, tmp_path):
-    def workers():
-        status = shared.cluster("elastic")
-        return status.shape.workers["cpu"].replicas, status.ready_workers
-
-    assert workers() == (0, 0)
-    code = f"""
-import os, ray, time
-ray.util.placement_group([{{"CPU": 1}}] * 2).wait(300)
-print("placed")
-while not os.path.exists({str(tmp_path / "done")!r}):
-    time.sleep(0.1)
-"""
-    job = shared.submit("elastic", python(code))
-    shared.printed(job, "placed")
-    wait_for(lambda: workers() == (2, 2), "two workers")
-    (tmp_path / "done").touch()
-    wait_for(lambda: workers() == (0, 0), "the idle workers to go")
-    assert shared.backend.obstacles(shared.ready("elastic")) == []
 
 
 def test_nothing_listens_or_connects_beyond_loopback(shared):

@@ -50,6 +50,10 @@ def skeleton_archive():
             # Idle worker processes cost seconds of CPU at every start.
             "RAY_enable_worker_prestart=0",
             "RAY_prestart_worker_first_driver=0",
+            # Reports that no test reads, and that keep an idle node busy.
+            "RAY_enable_metrics_collection=0",
+            "RAY_event_stats=0",
+            "RAY_raylet_report_resources_period_milliseconds=500",
         ],
         "WorkingDir": f"/{HOME}",
     }
