@@ -8,6 +8,7 @@ import urllib3
 
 NAMESPACES = "/api/v1/namespaces"
 _GROUPS = {
+    "deployments": "/apis/apps/v1",
     **dict.fromkeys(("rayclusters", "rayjobs", "rayservices"), "/apis/ray.io/v1"),
     **dict.fromkeys(("roles", "rolebindings"), "/apis/rbac.authorization.k8s.io/v1"),
 }

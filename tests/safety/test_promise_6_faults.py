@@ -9,9 +9,10 @@ from collections import Counter
 
 import pytest
 
-from rayinfra import RayInfraError
+from rayinfra import RayInfraError, Stack
 from rayinfra.applying import tracker
-from tests.safety.declare import pipeline
+from rayinfra_kuberay import KubeRay
+from tests.safety.declare import cluster, pipeline
 from tests.safety.proxy import LOSE_RESPONSE, refusal
 from tests.sandbox.waiting import wait_for
 from tests.support.cli import Running
@@ -57,22 +58,23 @@ class Cycle:
 
     @functools.cached_property
     def undisturbed(self):
-        """By phase: each write, as (request, how many like it came before); and the end state."""
+        """By phase: the writes, and the end state."""
         found = {}
         for phase in PHASES:
             self.run(phase)
-            writes, seen = [], Counter()
-            for request in filter(lambda r: r.landed, self._proxy.requests):
-                # How often the lock is taken depends on how long the waits are.
-                if request.name != LOCK or not (seen[str(request)] or request.method == "PATCH"):
-                    writes.append((str(request), seen[str(request)]))
-                seen[str(request)] += 1
-            found[phase] = writes, self.end_state(phase)
+            found[phase] = landed_writes(self._proxy), self.end_state(phase)
         return found
 
-    def is_next(self, request, write):
-        earlier = sum(r.landed and str(r) == write[0] for r in self._proxy.requests)
-        return (str(request), earlier) == write
+
+def landed_writes(proxy):
+    """Each as (request, how many like it came before)."""
+    writes, seen = [], Counter()
+    for request in filter(lambda r: r.landed, proxy.requests):
+        # How often the lock is taken depends on how long the waits are.
+        if request.name != LOCK or not (seen[str(request)] or request.method == "PATCH"):
+            writes.append((str(request), seen[str(request)]))
+        seen[str(request)] += 1
+    return writes
 
 
 def _essence(item):
@@ -93,14 +95,15 @@ def cycle(stack, proxy, server, tmp_path, monkeypatch):
     gc.unfreeze()
 
 
-def fail_at(cycle, proxy, write, lands):
+def fail_at(proxy, write, lands):
     """Refuse that write alone; or let it land, and then nothing more, as if apply had died."""
     hit = threading.Event()
 
     def fault(request):
         if hit.is_set():
             return refusal(400) if lands else None
-        if cycle.is_next(request, write):
+        earlier = sum(r.landed and str(r) == write[0] for r in proxy.requests)
+        if (str(request), earlier) == write:
             hit.set()
             return LOSE_RESPONSE if lands else refusal(400)
         return None
@@ -117,7 +120,7 @@ def test_promise_6_each_write_fails_in_turn(cycle, proxy, lands):
         for phase, (writes, expected) in cycle.undisturbed.items():
             write = writes[turn] if turn < len(writes) else None
             if write:
-                hit = fail_at(cycle, proxy, write, lands)
+                hit = fail_at(proxy, write, lands)
                 try:
                     cycle.run(phase)
                 except RayInfraError as error:
@@ -129,6 +132,42 @@ def test_promise_6_each_write_fails_in_turn(cycle, proxy, lands):
                 continue
             cycle.run(phase)
             assert cycle.end_state(phase) == expected, (phase, write)
+
+
+@pytest.mark.parametrize("lands", [False, True], ids=["before it lands", "response lost"])
+def test_promise_6_each_write_of_the_reapers_installation_fails_in_turn(server, proxy, lands):
+    # With this image the reaper's pod never starts.
+    provider = KubeRay(kubeconfig=proxy.kubeconfig, reaper_image="localhost/absent")
+    stack = Stack("demo", [cluster(idle_ttl="1h")], provider)
+    kinds = ("rayclusters", "deployments", "rolebindings", "roles", "serviceaccounts", "configmaps")
+
+    def apply_and_wipe():
+        stack.apply(no_wait=True)
+        assert not stack.plan().has_changes
+        made = {
+            (kind, item["metadata"]["name"]): item.get("rules")
+            for kind in kinds
+            for item in server.list(kind)
+            if item["metadata"]["name"] not in ("default", "kube-root-ca.crt")
+        }
+        for kind, name in made:
+            server.delete(kind, name)
+        return made
+
+    expected = apply_and_wipe()
+    assert {kind for kind, _ in expected} == set(kinds)
+    for write in landed_writes(proxy):
+        proxy.requests.clear()
+        hit = fail_at(proxy, write, lands)
+        try:
+            stack.apply(no_wait=True)
+        except RayInfraError as error:
+            assert "unexpected" not in str(error)
+        assert hit.is_set(), write
+        proxy.heal()
+        # Nobody may apply again, and a cluster without its reaper would never go.
+        assert server.names("deployments") or not server.names("rayclusters"), write
+        assert apply_and_wipe() == expected, write
 
 
 def test_promise_6_one_apply_gets_through_when_every_write_loses_a_response(cycle, proxy):
