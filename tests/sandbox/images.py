@@ -47,6 +47,8 @@ def skeleton_archive():
             f"HOME=/{HOME}",
             "RAY_USAGE_STATS_ENABLED=0",
             "RAY_USAGE_STATS_REPORT_URL=",
+            # Or Ray Client's server sometimes dies as it is forked: see docs/commands.md.
+            "GRPC_ENABLE_FORK_SUPPORT=0",
             # Idle worker processes cost seconds of CPU at every start.
             "RAY_enable_worker_prestart=0",
             "RAY_prestart_worker_first_driver=0",
