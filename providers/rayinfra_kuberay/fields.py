@@ -234,7 +234,7 @@ def _group_field(path: Path, live: Body) -> tuple[Path, Effect]:
 
 
 def _manifest_effect(path: Path, live: Body) -> Effect:
-    if kueue.is_queued(live) and path == ("spec", "suspend"):
+    if kueue.controls(path, live):
         return Effect.IGNORED
     frozen = live.get("immutable") is True and path[0] in ("data", "binaryData", "immutable")
     fixed = any(path[: len(known)] == known for known in _IMMUTABLE.get(live.get("kind", ""), ()))

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rayinfra.provider import Effect, Path
-from rayinfra_kuberay.store.objects import dig
+from rayinfra_kuberay.store.objects import dig, has_submitter_pod
 
 _PREFIX = "kueue.x-k8s.io/"
 QUEUE_LABEL = f"{_PREFIX}queue-name"
@@ -23,15 +23,18 @@ def _is_elastic(body: Mapping[str, Any]) -> bool:
     return bool(dig(body, "metadata", "annotations", _ELASTIC) == "true")
 
 
+def controls(path: Path, live: Mapping[str, Any]) -> bool:
+    """Whether Kueue writes this field, in an object of any kind."""
+    return path == ("spec", "suspend") and is_queued(live)
+
+
 def effect(path: Path, live: Mapping[str, Any]) -> Effect | None:
     """What it takes to change a RayCluster's or a RayJob's field, if Kueue decides that."""
     if path[0] == "metadata":
         return _metadata_effect(path[-1], live) if path[-1].startswith(_PREFIX) else None
-    if not is_queued(live):
-        return None
-    if path == ("spec", "suspend"):
+    if controls(path, live):
         return Effect.IGNORED
-    if path[:2] == ("spec", "workerGroupSpecs"):
+    if is_queued(live) and path[:2] == ("spec", "workerGroupSpecs"):
         # Once the pods differ from those that it admitted, it ends them all and queues it again.
         resized = path[3:] == ("replicas",) and not _is_elastic(live)
         return Effect.RESTART if len(path) <= 3 or resized else None
@@ -65,7 +68,7 @@ def problems(body: Mapping[str, Any]) -> Iterator[str]:
         yield "Kueue would undo suspend, a field that it controls. Remove suspend, or the cluster."
     cluster = spec.get("rayClusterSpec") or spec
     groups = cluster.get("workerGroupSpecs") or ()
-    has_submitter = body["kind"] == "RayJob" and spec.get("submissionMode") in (None, "K8sJobMode")
+    has_submitter = body["kind"] == "RayJob" and has_submitter_pod(spec)
     if len(groups) > (most := _MOST_POD_SETS - 1 - has_submitter):
         yield f"Kueue admits at most {most} worker groups here. Merge or remove some."
     if cluster.get("enableInTreeAutoscaling") and not _is_elastic(body):

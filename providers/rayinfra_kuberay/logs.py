@@ -8,10 +8,9 @@ from threading import Event
 from rayinfra.lifecycle.errors import Forbidden, ProviderError
 from rayinfra.lifecycle.live import JOB, Live
 from rayinfra_kuberay.client import Client
-from rayinfra_kuberay.rendering.jobs import SUBMITTER_POD_MODE
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore, newest_started
-from rayinfra_kuberay.store.objects import dig
+from rayinfra_kuberay.store.objects import dig, has_submitter_pod
 from rayinfra_kuberay.watching import Mirror
 
 _SILENCE_SECONDS = 600
@@ -21,7 +20,7 @@ _POLL_SECONDS = 2
 def follow(
     client: Client, store: KubernetesStore, pods: Mirror, job: Live, stop: Event
 ) -> Iterator[str]:
-    if (dig(job.body, "spec", "submissionMode") or SUBMITTER_POD_MODE) != SUBMITTER_POD_MODE:
+    if not has_submitter_pod(job.body.get("spec") or {}):
         yield from _poll(store, job, stop)
         return
     cursors: dict[str, _Cursor] = {}

@@ -11,10 +11,9 @@ from rayinfra_kuberay.importing import deletion
 from rayinfra_kuberay.importing.errors import Keys, about
 from rayinfra_kuberay.importing.parsing import parse
 from rayinfra_kuberay.rendering.clusters import auth_of, groups_of
-from rayinfra_kuberay.rendering.jobs import SUBMITTER_POD_MODE
 from rayinfra_kuberay.rendering.pods import AUTH_MODE
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.objects import UNBOUNDED, ray_container
+from rayinfra_kuberay.store.objects import SUBMITTER_POD_MODE, UNBOUNDED, ray_container
 
 # Not every empty value: `emptyDir: {}` says something.
 _EMPTY_IS_ABSENT = {

@@ -19,9 +19,8 @@ from rayinfra_kuberay.rendering.deletion import Rules, deletion_fields
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.rendering.submitters import native_template, scripted_template, submit_options
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, shape_of
+from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, has_submitter_pod, shape_of
 
-SUBMITTER_POD_MODE = "K8sJobMode"
 _CLEAN_UP_FIELDS = ("shutdownAfterJobFinishes", "ttlSecondsAfterFinished", "deletionStrategy")
 
 
@@ -70,8 +69,8 @@ def _cluster_ends(submission: Submission) -> list[Stage]:
 
 def _submitter(job: Job, submission: Submission, spec: Object, runtime_env: Any) -> Object | None:
     cluster = dig(submission.cluster_body, "spec") or spec.get("rayClusterSpec")
-    mode = spec.get("submissionMode") or SUBMITTER_POD_MODE
-    if job.submitter.native or mode != SUBMITTER_POD_MODE:
+    if job.submitter.native or not has_submitter_pod(spec):
+        mode = spec.get("submissionMode")
         who = "Submitter(native=True)" if job.submitter.native else f"submissionMode {mode}"
         _refuse_without_script(job, who)
         return native_template(job, cluster)

@@ -32,6 +32,7 @@ CLUSTER_LABEL, GROUP_LABEL = "ray.io/cluster", "ray.io/group"
 # Kinds that are kept in ConfigMaps.
 RECORD_KINDS = (RECORD, LOCK, BUNDLE)
 UNBOUNDED = 2**31 - 1
+SUBMITTER_POD_MODE = "K8sJobMode"
 _TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
 
 
@@ -186,6 +187,10 @@ def _cluster_status(body: Object) -> ClusterStatus:
         head_changed_at=parse_time(changed) if changed else 0,
         dashboard_url=f"http://{host}:{dashboard_port(body)}",
     )
+
+
+def has_submitter_pod(spec: Object) -> bool:
+    return (spec.get("submissionMode") or SUBMITTER_POD_MODE) == SUBMITTER_POD_MODE
 
 
 def _job_state(spec: Object, deployment: str, in_ray: str) -> JobState:
