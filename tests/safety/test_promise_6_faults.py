@@ -95,7 +95,7 @@ def cycle(stack, proxy, server, tmp_path, monkeypatch):
     gc.unfreeze()
 
 
-def fail_at(proxy, write, lands):
+def fail_at(proxy, write, lands, command):
     """Refuse that write alone; or let it land, and then nothing more, as if apply had died."""
     hit = threading.Event()
 
@@ -109,7 +109,12 @@ def fail_at(proxy, write, lands):
         return None
 
     proxy.fault = fault
-    return hit
+    try:
+        command()
+    except RayInfraError as error:
+        assert "unexpected" not in str(error)
+    assert hit.is_set(), (command, write)
+    proxy.heal()
 
 
 @pytest.mark.parametrize("lands", [False, True], ids=["before it lands", "response lost"])
@@ -120,13 +125,7 @@ def test_promise_6_each_write_fails_in_turn(cycle, proxy, lands):
         for phase, (writes, expected) in cycle.undisturbed.items():
             write = writes[turn] if turn < len(writes) else None
             if write:
-                hit = fail_at(proxy, write, lands)
-                try:
-                    cycle.run(phase)
-                except RayInfraError as error:
-                    assert "unexpected" not in str(error)
-                assert hit.is_set(), (phase, write)
-                proxy.heal()
+                fail_at(proxy, write, lands, functools.partial(cycle.run, phase))
             elif phase == "destroy":
                 cycle.wipe()
                 continue
@@ -158,13 +157,7 @@ def test_promise_6_each_write_of_the_reapers_installation_fails_in_turn(server, 
     assert {kind for kind, _ in expected} == set(kinds)
     for write in landed_writes(proxy):
         proxy.requests.clear()
-        hit = fail_at(proxy, write, lands)
-        try:
-            stack.apply(no_wait=True)
-        except RayInfraError as error:
-            assert "unexpected" not in str(error)
-        assert hit.is_set(), write
-        proxy.heal()
+        fail_at(proxy, write, lands, lambda: stack.apply(no_wait=True))
         # Nobody may apply again, and a cluster without its reaper would never go.
         assert server.names("deployments") or not server.names("rayclusters"), write
         assert apply_and_wipe() == expected, write

@@ -1,4 +1,4 @@
 """A one-node Kubernetes with the KubeRay operator, in namespaces that have no route out.
 
-Only the standard library is used, so that set-up can run while pip is still installing.
+`install` uses only the standard library, so that it can run while pip is still installing.
 """

@@ -31,9 +31,13 @@ def start(sandbox):
     _start_api_server(sandbox, signing_key)
     grace_period.shorten_default()
     # Before the controllers, as the garbage collector looks for new kinds only every 30 s.
-    run("kubectl", "apply", "--server-side", "--filename", CRD_FOLDER)
-    run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+    install_crds(CRD_FOLDER)
     _start_controller_manager(sandbox, signing_key)
+
+
+def install_crds(folder):
+    run("kubectl", "apply", "--server-side", "--filename", folder)
+    run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
 
 
 def restart_api_server():

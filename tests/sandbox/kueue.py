@@ -16,8 +16,7 @@ _GROUPS = ("ray.io", "kueue.x-k8s.io")
 
 
 def start(sandbox):
-    run("kubectl", "apply", "--server-side", "--filename", KUEUE_FOLDER / "crds")
-    run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+    control_plane.install_crds(KUEUE_FOLDER / "crds")
     certificate = control_plane.certificate(sandbox)
     config = {
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
