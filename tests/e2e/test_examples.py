@@ -1,4 +1,4 @@
-"""Every example, as a user runs it."""
+"""Every example, as a user runs it, on both providers."""
 
 import os
 import subprocess
@@ -70,14 +70,14 @@ def test_sweep_sharing_and_orchestrator_all_use_one_cluster(target):
     assert step.stdout.endswith(f"succeeded on {cluster.name}\n")
 
 
-def test_cleanup(kuberay):
-    run = command_for(kuberay, "cleanup")
+def test_cleanup(target):
+    run = command_for(target, "cleanup")
     assert "RuntimeError: the loss is NaN" in run(
         "apply", "--auto-approve", "--var=fail=true", code=1
     )
     status = run("status", "--var=fail=true")
     assert "delete its cluster at" in status
     assert "delete the job at" in status
-    assert len(kuberay.backend.list(CLUSTER)) == 1
+    assert len(target.backend.list(CLUSTER)) == 1
     run("destroy", "--auto-approve")
-    assert not kuberay.backend.list(CLUSTER)
+    assert not target.backend.list(CLUSTER)

@@ -21,7 +21,7 @@ from rayinfra.lifecycle.live import JOB
 from rayinfra_kuberay import KubeRay
 from tests.sandbox.waiting import wait_for
 from tests.support import cli, specs
-from tests.support.targets import bearer
+from tests.support.targets import OPERATOR_HAS_TOKENS, bearer
 
 RESTRICTED = {
     "spec": {
@@ -95,7 +95,7 @@ def test_the_whole_lifecycle_needs_only_the_published_roles(kuberay, tmp_path):
         account = f"--as=system:serviceaccount:{kubectl.namespace}:rayinfra-reaper"
         return kubectl("auth", "can-i", *what, account, check=False).strip() == "yes"
 
-    assert reaper_may("get", f"secret/{work.cluster_name}") == bool(ray.token)
+    assert reaper_may("get", f"secret/{work.cluster_name}") == OPERATOR_HAS_TOKENS
     assert not reaper_may("get", "secret/parked") and not reaper_may("list", "secrets")
 
     stack(writer).destroy()

@@ -23,6 +23,7 @@ from tests.support import specs
 
 _RAYS_OWN_LINE = re.compile(r"^Running entrypoint for job |\tINFO ")
 PROVIDERS = ("local", "kuberay")
+OPERATOR_HAS_TOKENS = OPERATOR_RELEASE >= (1, 5, 1)
 
 
 def on_both(group=None):
@@ -38,7 +39,8 @@ def needs_kuberay(*release):
 
 
 def bearer(token):
-    """The headers for a dashboard. Before KubeRay 1.5.1 a cluster has no token."""
+    """The headers for a dashboard."""
+    assert token or not OPERATOR_HAS_TOKENS
     return {"Authorization": f"Bearer {token}"} if token else {}
 
 
