@@ -19,13 +19,13 @@ from rayinfra.planning.changes import Action, Change
 from rayinfra.planning.diff import FieldChange
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.planning.plan import Plan
-from rayinfra.provider import Connection
+from rayinfra.protocols import Connection
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
-from rayinfra.resources.roles import Head, SecretRef, Submitter, WorkerGroup
+from rayinfra.resources.pods import Head, SecretRef, Submitter, WorkerGroup
 from rayinfra.resources.variables import var
 from rayinfra.stack import Stack
 from rayinfra.standalone import reap, run

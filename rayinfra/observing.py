@@ -18,7 +18,7 @@ from rayinfra.planning.graph import Graph
 from rayinfra.planning.plan import Basis, Plan
 from rayinfra.planning.planner import plan_changes
 from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
-from rayinfra.provider import Backend, Reaper
+from rayinfra.protocols import Backend, Reaper
 from rayinfra.resources.code import Code, CodeReader
 from rayinfra.resources.jobs import Job, local_folder
 from rayinfra.resources.manifests import SECRET_KIND, Manifest

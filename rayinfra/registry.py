@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from rayinfra.provider import Provider
+from rayinfra.protocols import Provider
 from rayinfra.resources.errors import DeclarationError
 
 LOCAL, KUBERAY = "local", "kuberay"

@@ -25,7 +25,7 @@ from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph, suggest
 from rayinfra.planning.plan import Approval, Plan
 from rayinfra.planning.secrets import Secrets
-from rayinfra.provider import Backend, Connection, Dialect, Provider
+from rayinfra.protocols import Backend, Connection, Dialect, Provider
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.checks import check, optional

@@ -25,7 +25,7 @@ from rayinfra.observing import Planner
 from rayinfra.planning.context import Options
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.secrets import Secrets
-from rayinfra.provider import Backend, Provider
+from rayinfra.protocols import Backend, Provider
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages

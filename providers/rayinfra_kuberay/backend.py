@@ -10,10 +10,22 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from functools import cached_property, partial
 
-from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, SIZE, Live
-from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.provider import Body, Connection, Obstacle, Rendered, Target
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    SIZE,
+    Body,
+    Conflict,
+    Connection,
+    Gone,
+    Live,
+    Obstacle,
+    ProviderError,
+    Rendered,
+    Target,
+    retry_conflicts,
+)
 from rayinfra_kuberay import logs, obstacles
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.dialect import KubeRayDialect

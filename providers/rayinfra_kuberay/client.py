@@ -15,8 +15,8 @@ from urllib.parse import urlsplit
 import urllib3
 from kubernetes import client, config
 
-from rayinfra.lifecycle.errors import ProviderError
-from rayinfra.lifecycle.version import __version__
+from rayinfra import __version__
+from rayinfra.provider import ProviderError
 from rayinfra_kuberay.store.api import Response, raise_for
 
 _SERVICE_ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")

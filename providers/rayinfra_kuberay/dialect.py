@@ -6,12 +6,24 @@ from collections.abc import Mapping, Sequence
 
 from attrs import frozen
 
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, Live
-from rayinfra.provider import Body, Field, Path, Rendered, Submission
-from rayinfra.resources.clusters import Cluster, SharedCluster
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job
-from rayinfra.resources.manifests import Manifest, manifest_body, manifest_kind
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    Body,
+    Cluster,
+    DeclarationError,
+    Field,
+    Job,
+    Live,
+    Manifest,
+    Path,
+    Rendered,
+    SharedCluster,
+    Submission,
+    manifest_body,
+    manifest_kind,
+)
 from rayinfra_kuberay import fields, kueue, validation
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering import bundles

@@ -8,7 +8,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import DeclarationError
 from rayinfra_kuberay.store.objects import dig
 
 Release = tuple[int, int]

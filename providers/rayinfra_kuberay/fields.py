@@ -5,9 +5,7 @@ from __future__ import annotations
 import base64
 from typing import Any
 
-from rayinfra.lifecycle.live import CLUSTER, JOB
-from rayinfra.provider import Body, Effect, Field, Path
-from rayinfra.resources.manifests import SECRET_KIND, secret_values
+from rayinfra.provider import CLUSTER, JOB, SECRET_KIND, Body, Effect, Field, Path, secret_values
 from rayinfra_kuberay import kueue
 from rayinfra_kuberay.rendering.clusters import DISABLED, auth_of
 from rayinfra_kuberay.rendering.pods import AUTH_MODE

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from threading import Event
 
-from rayinfra.lifecycle.errors import Forbidden, ProviderError
-from rayinfra.lifecycle.live import JOB, Live
+from rayinfra.provider import JOB, Forbidden, Live, ProviderError
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore, newest_started

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rayinfra.lifecycle.clock import parse_time
-from rayinfra.lifecycle.live import JOB, JobState, Live
-from rayinfra.provider import Obstacle
+from rayinfra.provider import JOB, JobState, Live, Obstacle, parse_time
 from rayinfra_kuberay import kueue
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.kubernetes_store import SUBMITTER_LABEL

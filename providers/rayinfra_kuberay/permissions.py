@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
-from rayinfra.lifecycle.errors import Forbidden
+from rayinfra.provider import Forbidden
 from rayinfra_kuberay.store.api import Api
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"

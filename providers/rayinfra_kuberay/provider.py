@@ -9,10 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, frozen
 
-from rayinfra.provider import Backend, Body, Dialect
-from rayinfra.resources import checks
-from rayinfra.resources.checks import check, optional
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import Backend, Body, DeclarationError, Dialect, check, checks, optional
 
 if TYPE_CHECKING:
     from rayinfra_kuberay.importing import StackFile
@@ -87,7 +84,7 @@ class KubeRay:
 
     def roles(self) -> Sequence[Body]:
         """The least that planning and applying need in the namespace."""
-        from rayinfra_kuberay.roles import user_roles
+        from rayinfra_kuberay.rbac import user_roles
 
         place = {"namespace": self.namespace} if self.namespace else {}
         return [{**role, "metadata": {**role["metadata"], **place}} for role in user_roles()]

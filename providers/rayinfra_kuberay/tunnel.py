@@ -10,9 +10,7 @@ from typing import Any
 
 from kubernetes.stream import ws_client
 
-from rayinfra.lifecycle.errors import NoHead, ProviderError
-from rayinfra.lifecycle.live import Live
-from rayinfra.provider import Connection
+from rayinfra.provider import Connection, Live, NoHead, ProviderError
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Object, Response
 from rayinfra_kuberay.store.dashboard import ask_directly

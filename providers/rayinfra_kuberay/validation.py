@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from rayinfra.resources import checks
+from rayinfra.provider import checks
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import (
     AUTOSCALER_V2_ENV,

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from urllib.parse import urlencode
 
-from rayinfra.lifecycle.errors import ProviderError, Unreachable
+from rayinfra.provider import ProviderError, Unreachable
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Api, Expired, Object, Unavailable, slim
 

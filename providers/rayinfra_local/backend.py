@@ -14,18 +14,27 @@ from threading import Event
 
 from attrs import asdict
 
-from rayinfra.lifecycle.errors import NoHead
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, Live
-from rayinfra.provider import Body, Connection, Obstacle, Rendered, Target
-from rayinfra_local import environment, logs, obstacles, summoning
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    Body,
+    Connection,
+    Live,
+    NoHead,
+    Obstacle,
+    Rendered,
+    Target,
+)
+from rayinfra_local import environment, launcher, logs, obstacles
 from rayinfra_local.database import Mirror, Row
 from rayinfra_local.dialect import LocalDialect
 from rayinfra_local.folder import Folder
 from rayinfra_local.forwarding import forwarding
+from rayinfra_local.live_objects import to_live
 from rayinfra_local.start_options import LOOPBACK
-from rayinfra_local.states import ClusterState, JobProgress
+from rayinfra_local.statuses import ClusterState, JobProgress
 from rayinfra_local.store import LocalStore
-from rayinfra_local.views import to_live
 
 _POLL_SECONDS = 0.02
 _REVIVAL_SECONDS = 1
@@ -152,12 +161,12 @@ class LocalBackend(LocalStore):
 
     def _needs_supervisor(self, kind: str) -> None:
         if kind in (CLUSTER, JOB, BUNDLE):
-            summoning.summon(self.database)
+            launcher.summon(self.database)
 
     def _revive_supervisor(self) -> None:
         if time.monotonic() >= self._next_revival:
             self._next_revival = time.monotonic() + _REVIVAL_SECONDS
-            self._revivals = self._revivals + 1 if summoning.summon(self.database) else 0
+            self._revivals = self._revivals + 1 if launcher.summon(self.database) else 0
 
 
 def _own(body: Body) -> dict[str, object]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from attrs import field, frozen
 
-from rayinfra.lifecycle.errors import Gone, NoHead, Unanswered
+from rayinfra.provider import Gone, NoHead, Unanswered
 from rayinfra_local.database import Database, Row
-from rayinfra_local.states import ClusterState, Node
+from rayinfra_local.statuses import ClusterState, Node
 
 
 class Rejected(Unanswered):

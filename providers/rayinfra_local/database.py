@@ -14,8 +14,7 @@ from typing import Any
 
 from attrs import define, field
 
-from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
-from rayinfra.lifecycle.live import STAMP
+from rayinfra.provider import STAMP, Conflict, Gone, ProviderError
 from rayinfra_local.folder import Folder
 
 FORMAT = 1

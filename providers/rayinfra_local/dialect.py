@@ -8,21 +8,31 @@ from typing import Any
 
 import attrs
 
-from rayinfra.lifecycle.live import CLUSTER, JOB, Live
-from rayinfra.provider import Body, Effect, Field, Path, Rendered, Submission
-from rayinfra.resources.base import Resource
-from rayinfra.resources.clusters import Cluster, ClusterSpec, SharedCluster, nodes
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job
-from rayinfra.resources.manifests import (
+from rayinfra.provider import (
+    CLUSTER,
+    JOB,
     SECRET_KIND,
+    Body,
+    Cluster,
+    ClusterSpec,
+    DeclarationError,
+    Effect,
+    Field,
+    Job,
+    Live,
     Manifest,
+    Path,
+    Rendered,
+    Resource,
+    SharedCluster,
+    Submission,
+    Submitter,
     manifest_body,
     manifest_kind,
+    nodes,
     secret_values,
 )
-from rayinfra.resources.roles import Submitter
-from rayinfra_local import bodies, environment, fields, start_options
+from rayinfra_local import environment, fields, specs, start_options
 
 _POD_SETTINGS = (
     "image", "node_selector", "tolerations", "service_account", "container_name", "pod_template",
@@ -43,9 +53,9 @@ class LocalDialect:
         self, cluster: Cluster | SharedCluster, name: str, live: Live | None
     ) -> Rendered:
         auth = cluster.spec.auth or (live.body["auth"] if live else "token")
-        body = {**bodies.cluster_body(cluster.spec, auth), **_metadata(cluster)}
+        body = {**specs.cluster_body(cluster.spec, auth), **_metadata(cluster)}
         body["suspend"] = isinstance(cluster, Cluster) and cluster.suspend
-        return Rendered(CLUSTER, name, body, bodies.shape(body), _note(_inert(cluster.spec)))
+        return Rendered(CLUSTER, name, body, specs.shape(body), _note(_inert(cluster.spec)))
 
     def render_job(self, job: Job, submission: Submission) -> Rendered:
         if not job.entrypoint.strip():
@@ -53,11 +63,11 @@ class LocalDialect:
                 f"{job.address}: the entrypoint is empty, and no submitter pod runs on this "
                 "machine to supply one. Give a command, or use --provider kuberay."
             )
-        body = {**bodies.job_body(job, submission), **_metadata(job)}
+        body = {**specs.job_body(job, submission), **_metadata(job)}
         inert = list(_inert(job.cluster)) if isinstance(job.cluster, ClusterSpec) else []
         inert += ["submitter"] * (job.submitter != Submitter())
         inert += ["overrides"] * bool(job.overrides)
-        shape = bodies.shape(body["own_cluster"]) if "own_cluster" in body else None
+        shape = specs.shape(body["own_cluster"]) if "own_cluster" in body else None
         return Rendered(JOB, submission.name, body, shape, _note(inert))
 
     def render_manifest(self, manifest: Manifest) -> Rendered:
@@ -74,7 +84,7 @@ class LocalDialect:
         cluster = rendered.body.get("own_cluster") if rendered.kind == JOB else rendered.body
         if rendered.kind not in (CLUSTER, JOB) or not cluster:
             return
-        for role in bodies.roles(cluster):
+        for role in specs.roles(cluster):
             try:
                 start_options.ray_resources(role)
             except ValueError as error:

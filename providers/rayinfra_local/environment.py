@@ -7,9 +7,8 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from rayinfra.provider import Body
-from rayinfra.resources.manifests import SECRET_KIND, secret_values
-from rayinfra_local import bodies
+from rayinfra.provider import SECRET_KIND, Body, secret_values
+from rayinfra_local import specs
 from rayinfra_local.database import Database
 from rayinfra_local.processes import NODE_VARIABLE
 
@@ -95,7 +94,7 @@ def of_machine(captured: Mapping[str, str]) -> dict[str, str]:
 
 
 def _declared_names(cluster: Body) -> set[str]:
-    return {name for role in bodies.roles(cluster) for name in role.get("env") or ()}
+    return {name for role in specs.roles(cluster) for name in role.get("env") or ()}
 
 
 def for_node(
@@ -120,7 +119,7 @@ def for_job(captured: Mapping[str, str], cluster: Body) -> dict[str, str]:
 def resolve(database: Database, body: Body) -> dict[str, str]:
     """The `env` of a role or a job, with its Secrets read."""
     return {
-        name: _secret(database, name, *value) if source == bodies.SECRET else value[0]
+        name: _secret(database, name, *value) if source == specs.SECRET else value[0]
         for name, (source, *value) in (body.get("env") or {}).items()
     }
 

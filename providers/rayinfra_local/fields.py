@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from rayinfra.provider import Effect, Field, Path
-from rayinfra.resources.manifests import SECRET_KIND
+from rayinfra.provider import SECRET_KIND, Effect, Field, Path
 
 _GROUP_EFFECTS = {
     "name": Effect.CAPACITY,

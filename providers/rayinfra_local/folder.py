@@ -10,8 +10,7 @@ from pathlib import Path
 
 from attrs import frozen
 
-from rayinfra.lifecycle.errors import ProviderError
-from rayinfra.lifecycle.stamps import digest
+from rayinfra.provider import ProviderError, digest
 
 
 @frozen

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from rayinfra.lifecycle.errors import ProviderError
+from rayinfra.provider import ProviderError
 from rayinfra_local.start_options import LOOPBACK
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from rayinfra.lifecycle.live import CLUSTER, JobState
-from rayinfra.provider import Obstacle
+from rayinfra.provider import CLUSTER, JobState, Obstacle
 from rayinfra_local.database import Database, Row
-from rayinfra_local.states import HEAD, ClusterState, JobProgress
+from rayinfra_local.statuses import HEAD, ClusterState, JobProgress
 
 
 def of_cluster(cluster: Row) -> list[Obstacle]:

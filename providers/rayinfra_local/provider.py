@@ -6,8 +6,7 @@ import os
 
 from attrs import field, frozen
 
-from rayinfra.provider import Backend, Dialect
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import Backend, DeclarationError, Dialect
 from rayinfra_local.backend import LocalBackend
 from rayinfra_local.dialect import LocalDialect
 from rayinfra_local.folder import Folder

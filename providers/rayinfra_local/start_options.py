@@ -7,7 +7,7 @@ import math
 import os
 
 from rayinfra.provider import Body
-from rayinfra_local import bodies
+from rayinfra_local import specs
 
 LOOPBACK = "127.0.0.1"
 # The system picks every port, so that no two clusters can clash.
@@ -40,7 +40,7 @@ def is_fixed(option: str) -> bool:
 
 
 def _sized(role: Body) -> dict[str, str]:
-    size = bodies.amounts(role, "limits", "requests")
+    size = specs.amounts(role, "limits", "requests")
     store = min(max(size.get("memory", math.inf) * _STORE_SHARE, _LEAST_STORE), _MOST_STORE)
     options = {
         "num-cpus": math.ceil(size.get("cpu", os.cpu_count() or 1)),

@@ -9,15 +9,13 @@ from typing import Any
 
 from attrs import asdict
 
-from rayinfra.lifecycle.clock import format_time
-from rayinfra.lifecycle.errors import NoHead
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, JobState, Live
-from rayinfra_local import bodies, logs
+from rayinfra.provider import BUNDLE, CLUSTER, JOB, JobState, Live, NoHead, format_time
+from rayinfra_local import logs, specs
 from rayinfra_local.dashboard import Dashboard
 from rayinfra_local.database import Database, Row
 from rayinfra_local.folder import Folder, open_private
-from rayinfra_local.states import JobProgress
-from rayinfra_local.views import to_live
+from rayinfra_local.live_objects import to_live
+from rayinfra_local.statuses import JobProgress
 
 
 class LocalStore:
@@ -55,7 +53,7 @@ class LocalStore:
 
     def stop_workers(self, cluster: Live, groups: Sequence[str]) -> None:
         with self._editing(cluster) as row:
-            for name, group in bodies.groups(row.body).items():
+            for name, group in specs.groups(row.body).items():
                 if name in groups:
                     group.update(replicas=0, min_replicas=0, max_replicas=0)
             row.generation += row.body != cluster.body

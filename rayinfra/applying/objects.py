@@ -15,10 +15,10 @@ from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.planning import trees
+from rayinfra.planning import body_trees
 from rayinfra.planning.changes import Action, Change, Work, work_of
 from rayinfra.planning.diff import Diff, compare, shrinks
-from rayinfra.planning.ignoring import Ignored
+from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.owned import clusters_of
 
 _RESTOP_SECONDS = 5
@@ -141,7 +141,7 @@ def update(session: Session, change: Change) -> Live:
         if diff.shape and shrinks(live.cluster.shape, diff.shape):
             guard.require_idle(session, change.address, live)
         desired = backend.dialect.comparable(live.kind, work.rendered.body)
-        return backend.update(live, trees.carried(live.body, desired, diff.edits), marks)
+        return backend.update(live, body_trees.carried(live.body, desired, diff.edits), marks)
 
     with session.writing():
         if "/" in work.kind:

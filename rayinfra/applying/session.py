@@ -18,7 +18,7 @@ from rayinfra.applying.tracker import Tracker
 from rayinfra.lifecycle.clock import format_duration
 from rayinfra.planning.plan import Plan
 from rayinfra.planning.secrets import Secrets
-from rayinfra.provider import Backend, Obstacle
+from rayinfra.protocols import Backend, Obstacle
 from rayinfra.resources import checks
 from rayinfra.resources.units import Duration, seconds
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from rayinfra.applying.results import Detached
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live
-from rayinfra.provider import Backend
+from rayinfra.protocols import Backend
 
 _TICK_SECONDS = 0.5
 # How long a watch may stay silent about an object before that is read directly.

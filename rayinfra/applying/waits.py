@@ -8,7 +8,7 @@ from rayinfra.applying.session import DELETION_SECONDS, START_SECONDS, Session
 from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Unanswered
 from rayinfra.lifecycle.live import JOB, Live
-from rayinfra.provider import Obstacle, Reaper
+from rayinfra.protocols import Obstacle, Reaper
 
 _REAPER_SECONDS = 300
 _STOP_SECONDS = 120

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import gc
+import keyword
 import os
+import pkgutil
 import signal
 import sys
+from importlib import import_module
 from types import FrameType
 
 import click
 
-from rayinfra.cli import adopting, changing, inspecting
+from rayinfra.cli import commands
 from rayinfra.cli.output import say_error
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.version import __version__
@@ -18,8 +21,23 @@ from rayinfra.lifecycle.version import __version__
 ERROR, INTERRUPTED = 1, 130
 
 
+class _Commands(click.Group):
+    """Each file in `commands/` is a command, and is loaded only when that is asked for."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        known = self.list_commands(ctx)
+        # With all of them loaded, click can say which one was meant.
+        for name in [cmd_name] if cmd_name in known else known:
+            file = name + "_" * keyword.iskeyword(name)
+            self.add_command(getattr(import_module(f"{commands.__name__}.{file}"), file))
+        return self.commands.get(cmd_name)
+
+
 @click.group(
-    commands=[*changing.COMMANDS, *inspecting.COMMANDS, *adopting.COMMANDS],
+    cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="rayinfra", message="%(prog)s %(version)s")

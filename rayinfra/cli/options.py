@@ -12,7 +12,7 @@ from attrs import frozen
 
 from rayinfra import registry
 from rayinfra.loading import DEFAULT_FILE, load, provider_flags
-from rayinfra.provider import Body, Provider
+from rayinfra.protocols import Body, Provider
 from rayinfra.stack import Stack
 
 Command = Callable[..., Any]
@@ -83,7 +83,7 @@ def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return lambda command: functools.reduce(lambda c, d: d(c), reversed(decorators), command)
 
 
-def target_options(command: Command) -> Command:
+def where_options(command: Command) -> Command:
     """Adds the options for the target, and passes them, with FILE and --stack, as `where`."""
 
     @stacked(
@@ -121,4 +121,17 @@ stack_option = click.option(
 )
 version_option = click.option(
     "--kuberay-version", metavar="X.Y", help="Refuse what that version of KubeRay lacks."
+)
+target_option = click.option(
+    "--target", multiple=True, metavar="ADDRESS", help="Only this, and what it is ordered after."
+)
+replace_option = click.option(
+    "--replace", multiple=True, metavar="ADDRESS", help="Replace this, or run this job again."
+)
+lock_timeout_option = click.option(
+    "--lock-timeout",
+    default="1m",
+    show_default=True,
+    metavar="DURATION",
+    help="How long to wait for the lock.",
 )

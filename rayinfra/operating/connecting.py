@@ -15,7 +15,7 @@ from rayinfra.operating.jobs import history
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.shared import slots
-from rayinfra.provider import Connection
+from rayinfra.protocols import Connection
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job

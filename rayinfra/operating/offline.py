@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
-import yaml
 from attrs import evolve
 
 from rayinfra.applying.inventory import bundle_marks
@@ -16,9 +14,10 @@ from rayinfra.planning.context import Context, Options
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.planner import plan_changes
 from rayinfra.planning.snapshot import Snapshot
-from rayinfra.provider import Body, Dialect
+from rayinfra.protocols import Body, Dialect
 from rayinfra.resources.code import CodeReader
 from rayinfra.resources.jobs import Job
+from rayinfra.yaml_text import to_yaml
 
 
 def first_plan(stack: str, graph: Graph, dialect: Dialect, reader: CodeReader) -> list[Change]:
@@ -58,30 +57,3 @@ def _documents(stack: str, changes: list[Change], dialect: Dialect) -> Iterator[
             submission = evolve(work.submission, bundle_size=bundles[name])
             rendered = dialect.render_job(work.resource, submission)
         yield from dialect.export(rendered, {STAMP: work.stamp.encode()})
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = "|" if "\n" in data else None
-        if _reads_as_other_type(data) or not data.replace("\n", "").isprintable():
-            style = '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style=style)
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)
-
-
-def _reads_as_other_type(text: str) -> bool:
-    """kubectl's YAML has booleans and numbers that Python's does not, such as y and 1e3."""
-    try:
-        float(text)
-    except ValueError:
-        return text in ("y", "Y", "n", "N") or text.lower().lstrip("+-")[:2] in ("0o", "0x", "0b")
-    return True
-
-
-def to_yaml(bodies: Iterable[Body]) -> str:
-    return yaml.dump_all(bodies, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=2**16)

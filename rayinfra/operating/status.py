@@ -24,7 +24,7 @@ from rayinfra.planning.jobs import History
 from rayinfra.planning.presenting import FORMAT_VERSION, printable
 from rayinfra.planning.rules import KEPT, describe_target
 from rayinfra.planning.secrets import Secrets
-from rayinfra.provider import Backend, Reaper
+from rayinfra.protocols import Backend, Reaper
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.clusters import ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job

@@ -10,7 +10,7 @@ from attrs import field, frozen
 from rayinfra.lifecycle.live import Live, Shape
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.diff import Diff, FieldChange
-from rayinfra.provider import Rendered, Submission
+from rayinfra.protocols import Rendered, Submission
 from rayinfra.resources.base import Resource
 from rayinfra.resources.code import Code
 

@@ -18,7 +18,7 @@ from rayinfra.planning.diff import declared_keys
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.snapshot import INVENTORY_ADDRESS, Snapshot
-from rayinfra.provider import Dialect, Rendered
+from rayinfra.protocols import Dialect, Rendered
 from rayinfra.resources.base import Resource
 from rayinfra.resources.code import Code
 

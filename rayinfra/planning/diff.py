@@ -11,10 +11,10 @@ from attrs import evolve, field, frozen
 from rayinfra.lifecycle.clock import format_duration
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live, Shape
 from rayinfra.lifecycle.stamps import Stamp, digest
-from rayinfra.planning import trees
-from rayinfra.planning.ignoring import Ignored
+from rayinfra.planning import body_trees
+from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.rules import describe_stages
-from rayinfra.provider import Body, Dialect, Effect, Field, Path, Rendered
+from rayinfra.protocols import Body, Dialect, Effect, Field, Path, Rendered
 from rayinfra.resources.units import amount
 
 SENSITIVE = "(sensitive value)"
@@ -69,13 +69,13 @@ def flat_fields(dialect: Dialect, kind: str, body: Body) -> dict[str, Any]:
     """A body's fields by name, with secrets masked."""
     named = [
         (dialect.field(kind, path, body), value)
-        for path, value in trees.leaves(dialect.comparable(kind, body))
+        for path, value in body_trees.leaves(dialect.comparable(kind, body))
     ]
     return {".".join(known.name): shown(value, known) for known, value in named}
 
 
-def declared_keys(dialect: Dialect, rendered: Rendered) -> trees.Keys:
-    return trees.keys_of(dialect.comparable(rendered.kind, rendered.body))
+def declared_keys(dialect: Dialect, rendered: Rendered) -> body_trees.Keys:
+    return body_trees.keys_of(dialect.comparable(rendered.kind, rendered.body))
 
 
 def compare(dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored) -> Diff:
@@ -84,11 +84,11 @@ def compare(dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored) 
     present = dialect.comparable(live.kind, live.body)
     changes: list[tuple[Path, FieldChange]] = []
     edits: dict[Path, str] = {}
-    for path, before, after, root in trees.differences(desired, present, stamped):
+    for path, before, after, root in body_trees.differences(desired, present, stamped):
         known = dialect.field(live.kind, path, live.body)
         # Servers leave out a false or a zero in kinds whose defaults are not known here.
         omitted = before is None and after in (False, 0) and live.kind not in (CLUSTER, JOB)
-        if _same(before, after, known) or (omitted and trees.holds(stamped, path)):
+        if _same(before, after, known) or (omitted and body_trees.holds(stamped, path)):
             continue
         effect = _effect(dialect, known, root, rendered, live)
         if effect is Effect.IGNORED or ignored.covers(known.name, path):
@@ -206,9 +206,9 @@ def _policy(policy: str, value: Any) -> Any:
 def newly_declared(dialect: Dialect, rendered: Rendered, live: Live) -> Iterator[FieldChange]:
     """Fields that are live as declared but not yet stamped, so their removal would go unseen."""
     stamped = live.stamp.fields if live.stamp else {}
-    present = trees.keys_of(dialect.comparable(live.kind, live.body))
-    for path, value in trees.leaves(dialect.comparable(live.kind, rendered.body)):
-        if not trees.holds(stamped, path) and trees.holds(present, path):
+    present = body_trees.keys_of(dialect.comparable(live.kind, live.body))
+    for path, value in body_trees.leaves(dialect.comparable(live.kind, rendered.body)):
+        if not body_trees.holds(stamped, path) and body_trees.holds(present, path):
             known = dialect.field(live.kind, path, live.body)
             if value != known.default and known.effect is not Effect.IGNORED:
                 yield FieldChange(".".join(known.name), shown(value, known), shown(value, known))

@@ -10,7 +10,7 @@ from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
-from rayinfra.resources.roles import SecretRef
+from rayinfra.resources.pods import SecretRef
 
 # Imported where it is used, so that `import rayinfra` and `--help` stay quick.
 if TYPE_CHECKING:

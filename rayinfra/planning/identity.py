@@ -16,7 +16,7 @@ from rayinfra.resources.clusters import (
 )
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job, local_folder
-from rayinfra.resources.roles import Node, SecretRef, WorkerGroup, bounds, sizes, start_params
+from rayinfra.resources.pods import Node, SecretRef, WorkerGroup, bounds, sizes, start_params
 from rayinfra.resources.units import amount, seconds
 
 _LONGEST_JOB_NAME = 47

@@ -14,10 +14,10 @@ from rayinfra.planning.changes import Action, Change, Work, work_of
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, compare, with_policies
 from rayinfra.planning.errors import PlanError
-from rayinfra.planning.ignoring import Ignored
+from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.owned import removal_reason, require_existing
 from rayinfra.planning.shared import first_slot
-from rayinfra.provider import RETRIES, Submission
+from rayinfra.protocols import RETRIES, Submission
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages

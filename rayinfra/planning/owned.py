@@ -13,7 +13,7 @@ from rayinfra.planning.changes import EXISTING, Action, Change, Work, work_of
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import compare, newly_declared, shrinks, with_policies
 from rayinfra.planning.errors import PlanError
-from rayinfra.planning.ignoring import Ignored
+from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.resources.clusters import Cluster, ExistingCluster
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.units import seconds

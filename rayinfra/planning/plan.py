@@ -13,7 +13,7 @@ from rayinfra.planning import presenting
 from rayinfra.planning.changes import REAPER, SHARED, Action, Change, work_of
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, StalePlanError
-from rayinfra.provider import Dialect, Target
+from rayinfra.protocols import Dialect, Target
 
 
 @frozen

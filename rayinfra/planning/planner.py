@@ -16,7 +16,7 @@ from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import SECRET_KIND, Manifest
-from rayinfra.resources.roles import SecretRef
+from rayinfra.resources.pods import SecretRef
 
 
 def plan_changes(context: Context) -> list[Change]:

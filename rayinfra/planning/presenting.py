@@ -14,7 +14,7 @@ from rayinfra.lifecycle.version import __version__
 from rayinfra.planning.changes import SHARED, Action, Change, work_of
 from rayinfra.planning.diff import SENSITIVE, FieldChange, flat_fields
 from rayinfra.planning.summaries import plural
-from rayinfra.provider import Dialect, Effect
+from rayinfra.protocols import Dialect, Effect
 
 FORMAT_VERSION = "1.0"
 # A comment on GitHub holds 65,536 characters.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rayinfra.lifecycle.clock import format_duration
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, Stamp
-from rayinfra.provider import TIMEOUT, Dialect, Rendered
+from rayinfra.protocols import TIMEOUT, Dialect, Rendered
 
 KEPT = "kept until destroyed"
 _TARGETS = {WORKERS: "its workers", OWN_CLUSTER: "its cluster", JOB_ITSELF: "the job"}

@@ -17,8 +17,8 @@ from rayinfra.planning.changes import SHARED, Action, Change, Work
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import FieldChange, compare, declared_keys
 from rayinfra.planning.identity import shared_name
-from rayinfra.planning.ignoring import Ignored
-from rayinfra.provider import Dialect, Effect, Rendered
+from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.protocols import Dialect, Effect, Rendered
 from rayinfra.resources.clusters import SharedCluster
 from rayinfra.resources.units import seconds
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rayinfra.resources.clusters import ClusterSpec, autoscales
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job, local_folder
-from rayinfra.resources.roles import GPU_RESOURCE, Role, Submitter, bounds, sizes
+from rayinfra.resources.pods import GPU_RESOURCE, Role, Submitter, bounds, sizes
 from rayinfra.resources.units import amount
 
 

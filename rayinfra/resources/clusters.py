@@ -12,7 +12,7 @@ from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, check_resource
 from rayinfra.resources.checks import check, optional
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.roles import Head, Node, SecretRef, WorkerGroup, bounds, env_map
+from rayinfra.resources.pods import Head, Node, SecretRef, WorkerGroup, bounds, env_map
 from rayinfra.resources.units import Duration
 
 _VERSION_IN_TAG = re.compile(r":(2\.\d+\.\d+)[^/:]*(@.*)?$")

@@ -22,7 +22,7 @@ from rayinfra.resources.clusters import (
 )
 from rayinfra.resources.deletion import Deletion, resolve
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.roles import SecretRef, Submitter, env_map
+from rayinfra.resources.pods import SecretRef, Submitter, env_map
 from rayinfra.resources.units import Duration
 
 _URI = re.compile(r"[a-z][a-z0-9+.-]*://")

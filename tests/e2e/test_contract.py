@@ -11,10 +11,10 @@ from rayinfra.lifecycle.errors import Conflict, Gone, NoHead
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, DATA, JOB, LOCK, RECORD, STAMP
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.planning import trees
+from rayinfra.planning import body_trees
 from rayinfra.planning.diff import compare
-from rayinfra.planning.ignoring import Ignored
-from rayinfra.provider import Effect, Submission
+from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.protocols import Effect, Submission
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 from tests.support.targets import bearer, make_target, on_both, printed
@@ -133,7 +133,7 @@ def test_fields_have_the_same_names_and_effects(backend):
     def edit():
         live = backend.get(CLUSTER, "named")
         wanted = backend.dialect.render_cluster(declared(most=3), "named", live).body
-        body = trees.carried(live.body, wanted, diff(backend, declared(most=3)).edits)
+        body = body_trees.carried(live.body, wanted, diff(backend, declared(most=3)).edits)
         return backend.update(live, body, {})
 
     edited = retry_conflicts(edit)

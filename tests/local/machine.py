@@ -9,9 +9,9 @@ from rayinfra import ExistingCluster, Job
 from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB
 from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.provider import Submission
+from rayinfra.protocols import Submission
 from rayinfra_local import Local
-from rayinfra_local.states import ClusterState
+from rayinfra_local.statuses import ClusterState
 from tests.sandbox.waiting import wait_for
 
 

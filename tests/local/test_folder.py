@@ -13,7 +13,7 @@ from rayinfra import Cluster, ClusterSpec, Head, Job, Manifest, SecretRef, Submi
 from rayinfra.lifecycle.errors import ProviderError
 from rayinfra.lifecycle.live import CLUSTER, JOB, LOCK, RECORD, STAMP
 from rayinfra.lifecycle.records import Outcome
-from rayinfra.provider import Submission
+from rayinfra.protocols import Submission
 from rayinfra.resources.errors import DeclarationError
 from rayinfra_local import Local
 from tests.local.machine import ended

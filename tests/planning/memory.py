@@ -17,12 +17,12 @@ from rayinfra.lifecycle.live import (
     JobStatus,
     Live,
 )
-from rayinfra.provider import Target
+from rayinfra.protocols import Target
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, UNBOUNDED, dig, shape_of, with_marks
-from rayinfra_local import bodies
+from rayinfra_local import specs
 from rayinfra_local.dialect import LocalDialect
 
 
@@ -186,7 +186,7 @@ class MemoryBackend:
         pass
 
     def _shape(self, body):
-        return bodies.shape(body) if self.local else shape_of(body["spec"])
+        return specs.shape(body) if self.local else shape_of(body["spec"])
 
     def _job_status(self, name, row):
         spec = row.body.get("spec", {})

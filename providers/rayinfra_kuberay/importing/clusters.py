@@ -6,14 +6,20 @@ import json
 import re
 import shlex
 
-from rayinfra.lifecycle.clock import format_duration
-from rayinfra.resources.clusters import ClusterSpec, autoscales, ray_version
-from rayinfra.resources.roles import Head, WorkerGroup, start_params
+from rayinfra.provider import (
+    ClusterSpec,
+    Head,
+    WorkerGroup,
+    autoscales,
+    format_duration,
+    ray_version,
+    start_params,
+)
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing import pods
 from rayinfra_kuberay.importing.equivalence import order_matters, tidy, without_auth_mode
-from rayinfra_kuberay.importing.layout import Call, made
-from rayinfra_kuberay.importing.remainder import accepting, is_valid, remainder
+from rayinfra_kuberay.importing.overrides import accepting, is_valid, remainder
+from rayinfra_kuberay.importing.python_source import Call, made
 from rayinfra_kuberay.rendering.clusters import (
     DISABLED,
     TOKEN,

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from rayinfra.resources import checks
-from rayinfra.resources.clusters import Cluster, ExistingCluster
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.manifests import Manifest
+from rayinfra.provider import Cluster, DeclarationError, ExistingCluster, Manifest, checks
 from rayinfra_kuberay import kueue, validation
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing import clusters, jobs, pods
 from rayinfra_kuberay.importing.equivalence import cluster_meaning, differences, job_meaning
 from rayinfra_kuberay.importing.errors import about, dotted
-from rayinfra_kuberay.importing.layout import Call
 from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found
+from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.importing.references import references
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.api import Object

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from rayinfra.lifecycle.clock import format_duration
-from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
-from rayinfra_kuberay.importing.layout import Call
+from rayinfra.provider import DeleteCluster, DeleteJob, DeleteWorkers, Deletion, format_duration
+from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.store.api import Object
 
 FIELDS = (

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.units import amount
+from rayinfra.provider import DeclarationError, amount
 from rayinfra_kuberay.importing import deletion
 from rayinfra_kuberay.importing.errors import Keys, about
 from rayinfra_kuberay.importing.parsing import parse

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import DeclarationError
 
 Keys = tuple[str | int, ...]
 

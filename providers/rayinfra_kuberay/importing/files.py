@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import DeclarationError
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing import objects, parsing, stack_file
 from rayinfra_kuberay.importing.errors import about

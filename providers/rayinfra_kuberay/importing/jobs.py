@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from rayinfra.lifecycle.clock import format_duration
-from rayinfra.provider import Submission
-from rayinfra.resources.clusters import Cluster, ClusterSpec
-from rayinfra.resources.jobs import Job, local_folder, stages
-from rayinfra.resources.roles import Submitter
+from rayinfra.provider import (
+    Cluster,
+    ClusterSpec,
+    Job,
+    Submission,
+    Submitter,
+    format_duration,
+    local_folder,
+    stages,
+)
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.importing import deletion, pods
 from rayinfra_kuberay.importing.equivalence import runtime_env, tidy
-from rayinfra_kuberay.importing.layout import Call
-from rayinfra_kuberay.importing.remainder import accepting, is_valid, remainder
+from rayinfra_kuberay.importing.overrides import accepting, is_valid, remainder
+from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.rendering.pods import SUBMITTER_CONTAINER
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import ray_container

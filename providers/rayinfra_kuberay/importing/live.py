@@ -8,9 +8,7 @@ from typing import TYPE_CHECKING, cast
 
 from attrs import evolve
 
-from rayinfra.lifecycle.errors import Forbidden
-from rayinfra.lifecycle.live import CLUSTER, JOB, Live
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import CLUSTER, JOB, DeclarationError, Forbidden, Live
 from rayinfra_kuberay.importing import objects, stack_file
 from rayinfra_kuberay.importing.stack_file import StackFile
 from rayinfra_kuberay.provider import KubeRay

@@ -7,9 +7,8 @@ from typing import Any
 
 from attrs import field, frozen
 
-from rayinfra.resources import checks
-from rayinfra.resources.errors import DeclarationError
-from rayinfra_kuberay.importing import placeholders, shapes
+from rayinfra.provider import DeclarationError, checks
+from rayinfra_kuberay.importing import field_types, placeholders
 from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import MARK_PREFIX, dig
@@ -106,10 +105,10 @@ def declared(body: Object, source: str) -> Found:
     with about(f"{source}: {title(body)}"):
         live = any(dig(body, "metadata", key) for key in ("uid", "resourceVersion"))
         body = {key: value for key, value in body.items() if key != "status" and value is not None}
-        for known in shapes.SPECS:
+        for known in field_types.SPECS:
             if body["kind"] != known and body["kind"].lower() == known.lower():
                 raise DeclarationError(f"kind must be spelt {known}.")
-        list(shapes.check(body, shapes.METADATA))
+        list(field_types.check(body, field_types.METADATA))
         metadata = _metadata(body["metadata"], live)
         body = {**body, "metadata": metadata}
         # What a server holds is past templating.
@@ -118,7 +117,7 @@ def declared(body: Object, source: str) -> Found:
         if kind:
             body = _ray_object(body, live, notes)
         elif body["apiVersion"] == "v1" and body["kind"] in ("ConfigMap", "Secret"):
-            list(shapes.check(body, shapes.SPECS[body["kind"]]))
+            list(field_types.check(body, field_types.SPECS[body["kind"]]))
         metadata = dict(body["metadata"])
         namespace, prefix = metadata.pop("namespace", None), metadata.pop("generateName", None)
         generated = not metadata.get("name")
@@ -159,7 +158,7 @@ def _ray_object(body: Object, live: bool, notes: list[str]) -> Object:
     notes += [
         f"KubeRay has no field {path}, as far as rayinfra knows. It is kept, and a plan refuses it "
         "if the server would drop it."
-        for path in shapes.check(body, shapes.SPECS[body["kind"]])
+        for path in field_types.check(body, field_types.SPECS[body["kind"]])
     ]
     for group in body["spec"].get("workerGroupSpecs", ()) if live else ():
         group.pop("scaleStrategy", None)  # the autoscaler's list of pods

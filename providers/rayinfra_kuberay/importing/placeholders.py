@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.provider import DeclarationError
 from rayinfra_kuberay.importing.errors import Keys, dotted
 from rayinfra_kuberay.store.api import Object
 

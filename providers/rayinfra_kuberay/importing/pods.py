@@ -7,12 +7,10 @@ from collections.abc import Mapping
 from itertools import takewhile
 from typing import Any
 
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.roles import GPU_RESOURCE, Head, SecretRef
-from rayinfra.resources.units import amount
+from rayinfra.provider import GPU_RESOURCE, DeclarationError, Head, SecretRef, amount
 from rayinfra_kuberay.importing.equivalence import order_matters
-from rayinfra_kuberay.importing.layout import Call
-from rayinfra_kuberay.importing.remainder import accepting, is_valid
+from rayinfra_kuberay.importing.overrides import accepting, is_valid
+from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.rendering.pods import literal
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import dig

@@ -9,16 +9,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER
-from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.lifecycle.version import __version__
-from rayinfra.provider import Body, Obstacle
+from rayinfra import __version__
+from rayinfra.provider import CLUSTER, Body, Conflict, Gone, Obstacle, retry_conflicts
 from rayinfra_kuberay.obstacles import pod_problems
 from rayinfra_kuberay.permissions import Permission, require
+from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, rule
 from rayinfra_kuberay.reaper import manifests
 from rayinfra_kuberay.reaper.manifests import NAME, TOKENS, VERSION_ANNOTATION
-from rayinfra_kuberay.roles import RBAC, REAPER_RULES, rule
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.dashboard import token_secret
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore

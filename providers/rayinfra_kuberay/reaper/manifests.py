@@ -8,9 +8,9 @@ import io
 import zipfile
 from importlib import resources
 
-from rayinfra.lifecycle.version import __version__
+from rayinfra import __version__
+from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, role
 from rayinfra_kuberay.reaper.program import READY_FILE
-from rayinfra_kuberay.roles import RBAC, REAPER_RULES, role
 from rayinfra_kuberay.store.api import Object
 
 NAME, TOKENS = "rayinfra-reaper", "rayinfra-reaper-tokens"
@@ -23,7 +23,8 @@ _MAIN = "from rayinfra_kuberay.reaper.program import main\n\nmain()\n"
 def zipapp() -> bytes:
     files = {
         "__main__.py": _MAIN,
-        "rayinfra/__init__.py": "",
+        "rayinfra/__init__.py": "from rayinfra.lifecycle.version import __version__\n",
+        "rayinfra/provider.py": "from rayinfra.lifecycle.exports import *\n",
         "rayinfra_kuberay/__init__.py": "",
         "rayinfra_kuberay/reaper/__init__.py": "",
         "rayinfra_kuberay/reaper/program.py": (

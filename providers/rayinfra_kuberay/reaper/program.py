@@ -11,10 +11,8 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from rayinfra.lifecycle.clock import format_time
-from rayinfra.lifecycle.errors import ProviderError
-from rayinfra.lifecycle.sweep import Journal, sweep
-from rayinfra.lifecycle.version import __version__
+from rayinfra import __version__
+from rayinfra.provider import Journal, ProviderError, format_time, sweep
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange
 from rayinfra_kuberay.store.dashboard import ask_directly
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore

@@ -7,11 +7,18 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from rayinfra.resources.base import Resource
-from rayinfra.resources.clusters import ClusterSpec, autoscales, ray_version
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.roles import Node, WorkerGroup, bounds, start_params
-from rayinfra.resources.units import seconds
+from rayinfra.provider import (
+    ClusterSpec,
+    DeclarationError,
+    Node,
+    Resource,
+    WorkerGroup,
+    autoscales,
+    bounds,
+    ray_version,
+    seconds,
+    start_params,
+)
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.rendering.pods import (

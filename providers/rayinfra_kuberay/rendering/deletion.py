@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from enum import Enum, auto
 
-from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage
-from rayinfra.provider import Submission
+from rayinfra.provider import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, Submission
 from rayinfra_kuberay.rendering.merging import without_empty
 from rayinfra_kuberay.store.api import Object
 

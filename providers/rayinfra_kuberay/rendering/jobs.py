@@ -4,20 +4,32 @@ from __future__ import annotations
 
 from typing import Any
 
-from rayinfra.lifecycle.live import JOB
-from rayinfra.lifecycle.stamps import WORKERS, Stage
-from rayinfra.operating.offline import to_yaml
-from rayinfra.provider import RETRIES, TIMEOUT, Rendered, Submission
-from rayinfra.resources.clusters import ClusterSpec
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job, local_folder, ray_runtime_env
-from rayinfra.resources.units import seconds
+from rayinfra.provider import (
+    JOB,
+    RETRIES,
+    TIMEOUT,
+    WORKERS,
+    ClusterSpec,
+    DeclarationError,
+    Job,
+    Rendered,
+    Stage,
+    Submission,
+    local_folder,
+    ray_runtime_env,
+    seconds,
+    to_yaml,
+)
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.kueue import QUEUE_LABEL
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
 from rayinfra_kuberay.rendering.deletion import Rules, deletion_fields
 from rayinfra_kuberay.rendering.merging import merged, without_empty
-from rayinfra_kuberay.rendering.submitters import native_template, scripted_template, submit_options
+from rayinfra_kuberay.rendering.submitter_pod import (
+    native_template,
+    scripted_template,
+    submit_options,
+)
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, has_submitter_pod, shape_of
 

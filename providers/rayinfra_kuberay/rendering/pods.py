@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rayinfra.resources.roles import Role, SecretRef, sizes
+from rayinfra.provider import Role, SecretRef, sizes
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import env_entry

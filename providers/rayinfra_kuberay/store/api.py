@@ -11,7 +11,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any, NamedTuple, Protocol
 from urllib.parse import urlencode
 
-from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, ProviderError, Unreachable
+from rayinfra.provider import Conflict, Forbidden, Gone, ProviderError, Unreachable
 
 Object = dict[str, Any]
 

@@ -8,9 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayinfra.lifecycle.clock import parse_time
-from rayinfra.lifecycle.errors import NoHead, Unanswered
-from rayinfra.lifecycle.live import Live
+from rayinfra.provider import Live, NoHead, Unanswered, parse_time
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for, status_of
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,

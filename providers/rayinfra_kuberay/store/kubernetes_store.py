@@ -7,9 +7,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rayinfra.lifecycle.clock import format_time
-from rayinfra.lifecycle.errors import Gone, ProviderError
-from rayinfra.lifecycle.live import CLUSTER, JOB, Live
+from rayinfra.provider import CLUSTER, JOB, Gone, Live, ProviderError, format_time
 from rayinfra_kuberay.store.api import Api, NotServed, Object, raise_for, slim
 from rayinfra_kuberay.store.dashboard import Dashboards
 from rayinfra_kuberay.store.objects import (

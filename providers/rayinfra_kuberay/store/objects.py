@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from rayinfra.lifecycle.clock import parse_time
-from rayinfra.lifecycle.live import (
+from rayinfra.provider import (
     BUNDLE,
     CLUSTER,
     DATA,
@@ -22,8 +21,9 @@ from rayinfra.lifecycle.live import (
     JobStatus,
     Live,
     Shape,
+    parse_quantity,
+    parse_time,
 )
-from rayinfra.lifecycle.quantities import parse_quantity
 from rayinfra_kuberay.store.api import Object
 
 MARK_PREFIX = "rayinfra.io/"

@@ -24,7 +24,7 @@ from ray._private import ray_constants, services
 from rayinfra_local import logs, processes
 from rayinfra_local.folder import write_whole
 from rayinfra_local.start_options import LOOPBACK
-from rayinfra_local.states import NodeFiles
+from rayinfra_local.statuses import NodeFiles
 
 _PR_SET_CHILD_SUBREAPER = 36
 _RAYLET = ray_constants.PROCESS_TYPE_RAYLET

@@ -9,10 +9,10 @@ from typing import Any
 from ray.autoscaler import tags
 from ray.autoscaler.node_provider import NodeProvider
 
-from rayinfra_local import bodies
+from rayinfra_local import specs
 from rayinfra_local.database import Database
 from rayinfra_local.folder import Folder
-from rayinfra_local.states import ENDING, HEAD, UP, ClusterState, Node, editing_cluster
+from rayinfra_local.statuses import ENDING, HEAD, UP, ClusterState, Node, editing_cluster
 
 
 class StoredNodes(NodeProvider):  # type: ignore[misc]
@@ -39,7 +39,7 @@ class StoredNodes(NodeProvider):  # type: ignore[misc]
     def create_node(self, node_config: Any, node_tags: Mapping[str, str], count: int) -> None:
         name = node_tags[tags.TAG_RAY_USER_NODE_TYPE]
         with editing_cluster(self._database, self.cluster_name, self._uid) as (cluster, state):
-            group = bodies.groups(cluster.body)[name]
+            group = specs.groups(cluster.body)[name]
             if len(state.members(name)) + count > group["max_replicas"] * group["num_hosts"]:
                 raise ValueError(f"group {name} has no room for {count} more")
             state.nodes += [Node(name) for _ in range(count)]

@@ -6,10 +6,10 @@ import json
 from typing import Any
 
 from rayinfra.provider import Body
-from rayinfra_local import bodies, start_options
+from rayinfra_local import specs, start_options
 from rayinfra_local.database import Row
 from rayinfra_local.folder import Folder, write_whole
-from rayinfra_local.states import HEAD, Node
+from rayinfra_local.statuses import HEAD, Node
 
 _REQUIRED_BUT_UNUSED = (
     "cluster_synced_files", "setup_commands", "head_setup_commands", "worker_setup_commands",
@@ -27,7 +27,7 @@ def write(folder: Folder, cluster: Row, head: Node) -> bool:
 
 
 def _config(folder: Folder, cluster: Row) -> dict[str, Any]:
-    types = {name: _node_type(group) for name, group in bodies.groups(cluster.body).items()}
+    types = {name: _node_type(group) for name, group in specs.groups(cluster.body).items()}
     return {
         "cluster_name": cluster.name,
         "provider": {

@@ -6,9 +6,9 @@ import logging
 import math
 import time
 
-from rayinfra_local import bodies, environment
+from rayinfra_local import environment, specs
 from rayinfra_local.database import Database, Row
-from rayinfra_local.states import (
+from rayinfra_local.statuses import (
     ENDING,
     HEAD,
     STARTING,
@@ -92,9 +92,9 @@ def _note_trouble(state: ClusterState, group: str, message: str, fatal: bool = F
 def _resize(cluster: Row, state: ClusterState) -> None:
     counts = {}
     if not cluster.deleting and not cluster.body.get("suspend"):
-        groups = bodies.groups(cluster.body)
+        groups = specs.groups(cluster.body)
         counts = {HEAD: range(1, 2)}
-        counts |= {name: bodies.node_counts(cluster.body, groups[name]) for name in groups}
+        counts |= {name: specs.node_counts(cluster.body, groups[name]) for name in groups}
     if not state.members(HEAD):
         # Workers cannot join another head.
         for node in state.nodes:
@@ -120,7 +120,7 @@ def _startable(state: ClusterState) -> list[Node]:
 
 
 def _start(database: Database, cluster: Row, wanted: Node, head: Node | None) -> None:
-    role = bodies.groups(cluster.body).get(wanted.group) or cluster.body.get("head") or {}
+    role = specs.groups(cluster.body).get(wanted.group) or cluster.body.get("head") or {}
     # The node is stored before it exists, so that no process or folder can be lost track of.
     with editing_cluster(database, cluster.name, cluster.uid) as (_, state):
         node = state.node(wanted.id)

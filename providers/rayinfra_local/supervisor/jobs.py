@@ -9,14 +9,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from rayinfra.lifecycle.errors import NoHead, Unanswered
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JobState
-from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
-from rayinfra.resources.jobs import verbatim
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    UNFINISHED_IN_RAY,
+    JobState,
+    NoHead,
+    Unanswered,
+    verbatim,
+)
 from rayinfra_local import environment
 from rayinfra_local.dashboard import Dashboard, Rejected
 from rayinfra_local.database import Database, Row
-from rayinfra_local.states import ClusterState, JobProgress, editing_job
+from rayinfra_local.statuses import ClusterState, JobProgress, editing_job
 
 _WAITING_SECONDS = 0.1
 _RETRY_SECONDS = 1

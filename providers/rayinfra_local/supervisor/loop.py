@@ -11,13 +11,11 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER, JOB
-from rayinfra.lifecycle.sweep import Journal, sweep
-from rayinfra_local import summoning
+from rayinfra.provider import CLUSTER, JOB, Conflict, Gone, Journal, sweep
+from rayinfra_local import launcher
 from rayinfra_local.database import Database, Mirror, Row
 from rayinfra_local.folder import Folder
-from rayinfra_local.states import ClusterState
+from rayinfra_local.statuses import ClusterState
 from rayinfra_local.store import LocalStore
 from rayinfra_local.supervisor import clusters, jobs, nodes
 
@@ -85,7 +83,7 @@ def supervise(folder: Folder, lock: int | None) -> None:
         log.info("supervisor %d has nothing left to do", os.getpid())
         os.ftruncate(lock, 0)
         os.close(lock)
-        lock = summoning.take_duty(store.database)
+        lock = launcher.take_duty(store.database)
 
 
 def _work(store: LocalStore, lock: int) -> None:
@@ -97,7 +95,7 @@ def _work(store: LocalStore, lock: int) -> None:
     seen, known = 0, list[Row]()
     while os.fstat(lock).st_nlink and (revision := database.revision()):
         if revision != seen:
-            if not summoning.has_work(database):
+            if not launcher.has_work(database):
                 break
             seen = revision
             for controller in controllers:

@@ -20,7 +20,7 @@ import psutil
 from rayinfra.provider import Body
 from rayinfra_local import environment, logs, processes, start_options
 from rayinfra_local.database import Database, Row
-from rayinfra_local.states import Node
+from rayinfra_local.statuses import Node
 from rayinfra_local.supervisor import autoscaler_config
 
 # Ray puts sockets some 75 bytes below a node's folder, and their paths have 103 at most.

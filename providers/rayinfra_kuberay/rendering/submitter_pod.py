@@ -10,10 +10,7 @@ from typing import Any
 
 from attrs import evolve
 
-from rayinfra.provider import Submission
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import DOLLAR_GUARD, Job
-from rayinfra.resources.roles import SecretRef, Submitter
+from rayinfra.provider import DOLLAR_GUARD, DeclarationError, Job, SecretRef, Submission, Submitter
 from rayinfra_kuberay.rendering.bundles import PART_KEY, part_names
 from rayinfra_kuberay.rendering.clusters import auth_of
 from rayinfra_kuberay.rendering.pods import (
@@ -43,7 +40,7 @@ _OPTIONS = {
 
 @cache
 def _script() -> str:
-    return literal(resources.files(__package__).joinpath("submit.py").read_text("utf-8"))
+    return literal(resources.files(__package__).joinpath("submitter_program.py").read_text("utf-8"))
 
 
 def _template(job: Job, cluster: Mapping[str, Any] | None, pod: Object, **rest: Object) -> Object:

@@ -8,15 +8,21 @@ import subprocess
 import sys
 import threading
 
-from rayinfra.lifecycle import expiry
-from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, SETTLED, Live
-from rayinfra.lifecycle.stamps import JOB_ITSELF
-from rayinfra.lifecycle.sweep import bundles_in_use
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    JOB_ITSELF,
+    SETTLED,
+    Live,
+    RayInfraError,
+    bundles_in_use,
+    expiry,
+)
 from rayinfra_local import environment
 from rayinfra_local.database import Database
 from rayinfra_local.folder import open_private
-from rayinfra_local.views import to_live
+from rayinfra_local.live_objects import to_live
 
 
 def has_work(database: Database) -> bool:

@@ -7,13 +7,13 @@ from fnmatch import fnmatchcase
 
 from attrs import fields
 
-from rayinfra.provider import Path
+from rayinfra.protocols import Path
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ClusterSpec
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
-from rayinfra.resources.roles import GPU_RESOURCE, WorkerGroup
+from rayinfra.resources.pods import GPU_RESOURCE, WorkerGroup
 
 _EVERYTHING = ("*", "all")
 _NOT_FIELDS = {"name", "spec", "adopt", "ignore_changes", "prevent_destroy"}

@@ -6,12 +6,24 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from rayinfra.lifecycle.live import Group, Shape
-from rayinfra.provider import Body, Submission
-from rayinfra.resources.clusters import ClusterSpec, autoscales
-from rayinfra.resources.jobs import Job, ray_runtime_env
-from rayinfra.resources.roles import Node, SecretRef, WorkerGroup, bounds, sizes, start_params
-from rayinfra.resources.units import amount, seconds
+from rayinfra.provider import (
+    Body,
+    ClusterSpec,
+    Group,
+    Job,
+    Node,
+    SecretRef,
+    Shape,
+    Submission,
+    WorkerGroup,
+    amount,
+    autoscales,
+    bounds,
+    ray_runtime_env,
+    seconds,
+    sizes,
+    start_params,
+)
 
 # An env value is [TEXT, text] or [SECRET, name, key]. A plan compares such a list as one value,
 # and so tells an empty text from none.

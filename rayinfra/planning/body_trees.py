@@ -6,7 +6,7 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rayinfra.provider import Body, Path
+from rayinfra.protocols import Body, Path
 
 Keys = dict[str, Any]
 

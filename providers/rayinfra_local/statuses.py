@@ -12,8 +12,8 @@ from typing import Any
 
 from attrs import asdict, define, field
 
-from rayinfra.lifecycle.live import CLUSTER, JOB, JobState
-from rayinfra_local import bodies, processes
+from rayinfra.provider import CLUSTER, JOB, JobState
+from rayinfra_local import processes, specs
 from rayinfra_local.database import Database, Row
 
 # No worker group can have this name.
@@ -95,16 +95,16 @@ class ClusterState:
     def ready(self, body: Mapping[str, Any]) -> bool:
         if body.get("suspend"):
             return not self.nodes
-        groups = bodies.groups(body)
+        groups = specs.groups(body)
         return (
             self.head is not None
             and all(node.phase == UP and node.group in (HEAD, *groups) for node in self.nodes)
-            and all(len(self.members(g)) in bodies.node_counts(body, groups[g]) for g in groups)
+            and all(len(self.members(g)) in specs.node_counts(body, groups[g]) for g in groups)
         )
 
     def recount(self, body: Mapping[str, Any], name: str) -> None:
         """Make a group's `replicas` say what the autoscaler has done."""
-        if group := bodies.groups(body).get(name):
+        if group := specs.groups(body).get(name):
             replicas = math.ceil(len(self.members(name)) / group["num_hosts"])
             group["replicas"] = max(replicas, group["min_replicas"])
 

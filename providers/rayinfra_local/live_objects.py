@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from rayinfra.lifecycle.live import CLUSTER, JOB, ClusterStatus, JobStatus, Live
-from rayinfra_local import bodies
+from rayinfra.provider import CLUSTER, JOB, ClusterStatus, JobStatus, Live
+from rayinfra_local import specs
 from rayinfra_local.database import Row
-from rayinfra_local.states import HEAD, UP, ClusterState, JobProgress
+from rayinfra_local.statuses import HEAD, UP, ClusterState, JobProgress
 
 
 def to_live(row: Row) -> Live:
@@ -31,7 +31,7 @@ def _cluster_status(cluster: Row) -> ClusterStatus:
     head = state.head
     workers = [node for node in state.nodes if node.group != HEAD and node.phase == UP]
     return ClusterStatus(
-        bodies.shape(cluster.body),
+        specs.shape(cluster.body),
         ready=state.ready(cluster.body) and not cluster.deleting,
         provisioned=state.provisioned,
         ready_workers=len(workers) if head else 0,
@@ -46,7 +46,7 @@ def _job_status(job: Row) -> JobStatus:
         progress.state,
         progress.message,
         progress.cluster,
-        bodies.shape(own_cluster) if own_cluster else None,
+        specs.shape(own_cluster) if own_cluster else None,
         progress.job_id,
         progress.dashboard_url,
         started_at=job.created_at,

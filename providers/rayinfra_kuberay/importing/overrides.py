@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from rayinfra.resources.errors import DeclarationError
-from rayinfra_kuberay.importing.layout import Call
+from rayinfra.provider import DeclarationError
+from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.store.api import Object
 
 

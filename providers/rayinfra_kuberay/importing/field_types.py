@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 from typing import Any
 
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.units import amount
+from rayinfra.provider import DeclarationError, amount
 from rayinfra_kuberay.importing import placeholders
 from rayinfra_kuberay.importing.errors import Keys, dotted
 

@@ -1,0 +1,127 @@
+import functools
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+from attrs import asdict
+
+from rayinfra.applying.results import ApplyError, ApplyResult, Interrupted
+from rayinfra.cli import progress
+from rayinfra.cli.options import (
+    Where,
+    file_argument,
+    lock_timeout_option,
+    replace_option,
+    stacked,
+    target_option,
+    where_options,
+)
+from rayinfra.cli.output import say, show_plan
+from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.live import JobState
+from rayinfra.planning.plan import Plan, refuse_unforced
+from rayinfra.planning.saved import is_saved_plan
+from rayinfra.stack import Stack
+
+apply_options = stacked(
+    click.option("--auto-approve", is_flag=True, help="Do not ask first."),
+    click.option("--force", is_flag=True, help="End running work that is in the way."),
+    click.option(
+        "--no-wait", is_flag=True, help="Write all that needs no finished job, and leave."
+    ),
+    click.option(
+        "--parallelism",
+        default=10,
+        show_default=True,
+        metavar="N",
+        help="The most steps, and running jobs, at once.",
+    ),
+    lock_timeout_option,
+    click.option("--wait-timeout", metavar="DURATION", help="Give up each wait after this long."),
+    click.option("--json", "as_json", is_flag=True, help="Print events as JSON, one on each line."),
+)
+
+
+@click.command()
+@file_argument
+@apply_options
+@target_option
+@replace_option
+@where_options
+def apply(where: Where, auto_approve: bool, as_json: bool, **options: Any) -> None:
+    """Carry out the plan of FILE, or a saved plan, and wait for its jobs."""
+    stack = where.stack()
+    if where.file and is_saved_plan(Path(where.file)):
+        carry_out("Apply", functools.partial(stack.apply, where.file, **options), as_json)
+    elif auto_approve:
+        carry_out("Apply", functools.partial(stack.apply, **options), as_json)
+    else:
+        ask_first("Apply", stack, as_json, options, replace=options.pop("replace"))
+
+
+def ask_first(
+    verb: str, stack: Stack, as_json: bool, options: dict[str, Any], **planning: Any
+) -> None:
+    if as_json:
+        raise click.UsageError(
+            "--json cannot ask first. Add --auto-approve, or apply a saved plan."
+        )
+    made = stack.plan(target=options.pop("target"), **planning)
+    show_plan(made)
+    if made.has_changes:
+        _confirm(verb, made, options["force"])
+    carry_out(verb, functools.partial(stack.apply, made, **options), as_json, plan_is_shown=True)
+
+
+def _confirm(verb: str, made: Plan, force: bool) -> None:
+    if not force:
+        refuse_unforced(made)
+    click.echo(f"\n{verb} this on {made.target}? Only 'yes' goes ahead: ", nl=False)
+    answer = sys.stdin.readline() if sys.stdin else ""
+    if not (sys.stdin and sys.stdin.isatty()):
+        click.echo()
+    if answer.strip() != "yes":
+        hint = "" if answer else " With nobody to ask, pass --auto-approve."
+        raise RayInfraError(f"{verb.lower()} was not approved, and nothing was written.{hint}")
+
+
+def carry_out(
+    verb: str, act: Callable[..., ApplyResult], as_json: bool, plan_is_shown: bool = False
+) -> None:
+    def report(outcome: str, result: ApplyResult) -> None:
+        if as_json:
+            results = [asdict(r, filter=lambda a, _: a.name != "log_tail") for r in result.values()]
+            progress.emit_json("result", outcome=outcome, resources=results)
+        else:
+            _summarise(verb, outcome, result)
+
+    try:
+        if as_json:
+            result = act(on_event=progress.as_json)
+        else:
+            with progress.display(plan_is_shown) as on_event:
+                result = act(on_event=on_event)
+    except (ApplyError, Interrupted) as error:
+        report("failed" if isinstance(error, ApplyError) else "interrupted", error.result)
+        raise
+    report("complete", result)
+
+
+def _summarise(verb: str, outcome: str, result: ApplyResult) -> None:
+    jobs = Counter(r.state for address, r in result.items() if address.startswith("job."))
+    counts = ", ".join(f"{n} {state.replace('_', ' ')}" for state, n in jobs.items())
+    detail = f" Jobs: {counts}." if counts and verb == "Apply" else ""
+    say(f"{verb} {outcome}.{detail}", "green" if outcome == "complete" else "red")
+    going = [
+        a
+        for a, r in result.items()
+        if r.state in (JobState.QUEUED, JobState.PENDING, JobState.RUNNING)
+    ]
+    for label, addresses in (("Still under way", going), ("Not started", result.not_started)):
+        if addresses:
+            say(f"{label}: {', '.join(addresses)}")
+    if going or result.not_started:
+        say(f"Run `rayinfra {verb.lower()}` again to go on from here.")

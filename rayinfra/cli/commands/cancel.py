@@ -1,0 +1,17 @@
+import click
+
+from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.output import say
+from rayinfra.lifecycle.live import JobState
+
+
+@click.command()
+@click.argument("job")
+@file_argument
+@stack_option
+@where_options
+def cancel(where: Where, job: str) -> None:
+    """Stop a job. The next apply runs it again."""
+    result = where.stack().cancel(job)
+    already = "" if result.state is JobState.STOPPED else "had already "
+    say(f"{result.address}: {result.name} {already}{result.state}")

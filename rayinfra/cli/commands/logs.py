@@ -1,0 +1,20 @@
+import sys
+
+import click
+
+from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.output import log_text
+
+
+@click.command()
+@click.argument("job")
+@file_argument
+@stack_option
+@click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
+@where_options
+def logs(where: Where, job: str, follow: bool) -> None:
+    """Print a job's log."""
+    stack = where.stack()
+    lines = stack.logs(job, follow=True) if follow else stack.logs(job).split("\n")[:-1]
+    for line in lines:
+        click.echo(log_text(line) if sys.stdout.isatty() else line, color=True)

@@ -1,0 +1,34 @@
+from typing import Any
+
+import click
+
+from rayinfra.cli.options import Where, file_argument, replace_option, target_option, where_options
+from rayinfra.cli.output import say, show_plan
+
+PENDING_CHANGES = 2
+
+
+@click.command()
+@file_argument
+@click.option("--out", type=click.Path(dir_okay=False), help="Save the plan, for `rayinfra apply`.")
+@click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
+@click.option("--markdown", is_flag=True, help="Print the plan for a pull request's comment.")
+@click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if there are changes.")
+@click.option("--destroy", is_flag=True, help="Plan a destroy.")
+@target_option
+@replace_option
+@where_options
+def plan(
+    where: Where, as_json: bool, markdown: bool, detailed_exitcode: bool, **options: Any
+) -> int:
+    """Show what apply would do. Nothing is written."""
+    if as_json and markdown:
+        raise click.UsageError("give either --json or --markdown.")
+    made = where.stack().plan(**options)
+    if as_json or markdown:
+        click.echo(made.to_json() if as_json else made.to_markdown().rstrip())
+    else:
+        show_plan(made)
+    if options["out"]:
+        say(f"\nSaved. Carry it out with `rayinfra apply {options['out']}`.", err=True)
+    return PENDING_CHANGES if detailed_exitcode and made.has_changes else 0

@@ -1,0 +1,14 @@
+import click
+
+from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+
+
+@click.command()
+@file_argument
+@stack_option
+@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@where_options
+def status(where: Where, as_json: bool) -> None:
+    """Show what runs, who uses it, and when it goes."""
+    found = where.stack().status()
+    click.echo(found.to_json() if as_json else str(found))

@@ -1,0 +1,39 @@
+"""The half of `rayinfra.provider` that needs only the standard library.
+
+In the reaper's pod, this is all of that module.
+"""
+
+from rayinfra.lifecycle import expiry
+from rayinfra.lifecycle.clock import format_duration, format_time, parse_time
+from rayinfra.lifecycle.errors import (
+    Conflict,
+    Forbidden,
+    Gone,
+    NoHead,
+    ProviderError,
+    RayInfraError,
+    Unanswered,
+    Unreachable,
+)
+from rayinfra.lifecycle.live import (
+    BUNDLE,
+    CLUSTER,
+    DATA,
+    JOB,
+    LOCK,
+    RECORD,
+    SETTLED,
+    SIZE,
+    STAMP,
+    ClusterStatus,
+    Group,
+    JobState,
+    JobStatus,
+    Live,
+    Shape,
+)
+from rayinfra.lifecycle.quantities import parse_quantity
+from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, digest
+from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
+from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.sweep import Journal, bundles_in_use, sweep
