@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.sandbox import pythons
 from tests.sandbox.kubectl import Kubectl
 from tests.sandbox.layout import Mode, Sandbox
 from tests.sandbox.network import routes_out
@@ -41,6 +42,15 @@ def kubernetes(request):
     if sandbox is None or sandbox.mode is not Mode.FULL:
         _unavailable("needs the sandbox's Kubernetes: run scripts/test as root on Linux")
     return request.getfixturevalue("isolated")
+
+
+@pytest.fixture(scope="module")
+def local_serve(kubernetes):
+    """Local clusters that this module starts, also through the command, have Serve's packages."""
+    with pytest.MonkeyPatch.context() as patch:
+        path = [os.environ.get("PYTHONPATH"), str(pythons.SERVE.packages)]
+        patch.setenv("PYTHONPATH", os.pathsep.join(filter(None, path)))
+        yield
 
 
 @pytest.fixture

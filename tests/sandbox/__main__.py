@@ -9,7 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.sandbox import namespaces, tools
+from tests.sandbox import container_runtime, namespaces, tools
 from tests.sandbox.layout import Mode, Sandbox
 from tests.sandbox.shell import SandboxError
 
@@ -30,6 +30,13 @@ def main(words):
         case "up":
             namespaces.up(options.sandbox, options.mode, outlive_caller=True)
         case "exec":
+            command, environment = namespaces.entering(options.sandbox, command)
+            os.execvpe(command[0], command, environment)
+        case "load" if Sandbox.current():
+            container_runtime.load_images(options.sandbox)
+        case "load":
+            tools.install(Mode.FULL)
+            command = [sys.executable, "-m", "tests.sandbox", *words]
             command, environment = namespaces.entering(options.sandbox, command)
             os.execvpe(command[0], command, environment)
         case "down":
@@ -64,8 +71,9 @@ def _parser():
     run = actions.add_parser("run", help="start a sandbox, run `-- COMMAND` in it, and end it")
     up = actions.add_parser("up", help="start a sandbox that stays")
     exec_ = actions.add_parser("exec", help="run `-- COMMAND` in a running sandbox")
+    load = actions.add_parser("load", help="give a running sandbox RAYINFRA_TEST_RAY's image")
     down = actions.add_parser("down", help="end a running sandbox")
-    for action in (up, exec_, down):
+    for action in (up, exec_, load, down):
         action.add_argument("sandbox", metavar="DIR", type=lambda to: Sandbox(Path(to).resolve()))
     best = namespaces.best_mode()
     for action in (install, run, up):

@@ -53,8 +53,12 @@ def start(sandbox):
     containerd.wait_until(
         lambda: Path(SOCKET).exists() and succeeds("ctr", "version"), "containerd"
     )
+    load_images(sandbox)
+
+
+def load_images(sandbox):
     archive = sandbox.state / "image.tar"
-    for content in (images.skeleton_archive(), images.pause_archive()):
+    for content in images.archives():
         archive.write_bytes(content)
         run("ctr", "--namespace=k8s.io", "images", "import", archive)
 

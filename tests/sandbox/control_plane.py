@@ -2,7 +2,7 @@
 
 import secrets
 
-from tests.sandbox import grace_period
+from tests.sandbox import grace_period, storage
 from tests.sandbox.daemons import Daemon
 from tests.sandbox.layout import Sandbox
 from tests.sandbox.network import NODE_ADDRESS, SERVICE_SUBNET
@@ -32,6 +32,7 @@ def start(sandbox):
     grace_period.shorten_default()
     # Before the controllers, as the garbage collector looks for new kinds only every 30 s.
     install_crds(CRD_FOLDER)
+    storage.set_up()
     _start_controller_manager(sandbox, signing_key)
 
 
@@ -88,6 +89,7 @@ def _start_controller_manager(sandbox, signing_key):
         f"--root-ca-file={certificate(sandbox)}",
         "--leader-elect=false",
         "--secure-port=0",
+        "--enable-hostpath-provisioner",
         "--kube-api-qps=500",
         "--kube-api-burst=1000",
         # A busy machine or a restarted API server must not cost the node its pods.

@@ -1,6 +1,6 @@
 """Container images made on the spot, because the sandbox reaches no registry.
 
-The skeleton image holds no programs: the runtime lends every container the host's.
+A skeleton image holds no programs: the runtime lends every container the host's.
 """
 
 import hashlib
@@ -12,20 +12,33 @@ import sys
 import tarfile
 from pathlib import Path
 
-SKELETON_TAGS = [
-    "docker.io/rayproject/ray:2.61.0",
-    "docker.io/rayproject/ray:2.61.0-py311",
-    "docker.io/library/python:3.13-slim",
-]
+from tests.sandbox import pythons
+from tests.sandbox.cache import CACHE
+
+SERVE_IMAGE = f"rayproject/ray:{pythons.OWN_RAY}-serve"
+OTHER_SERVE_IMAGE = f"{SERVE_IMAGE}-py311"
+OLDER_RAY_IMAGE = f"rayproject/ray:{pythons.OLDER_RAY}"
+OLDEST_PYTHON_IMAGE = f"python:{pythons.OLDEST.version}-slim"
 PAUSE_TAG = "sandbox.invalid/pause:1"
-LENT_FOLDERS = ["/usr", "/etc/alternatives", sys.base_prefix, sys.prefix]
+LENT_FOLDERS = ["/usr", "/etc/alternatives", sys.base_prefix, sys.prefix, str(CACHE)]
 
 HOME = "home/ray"
-SEARCH_PATH = f"{sys.prefix}/bin:/usr/bin:/usr/sbin"
 ACCOUNTS = {"root": 0, "ray": 1000, "nonroot": 65532}
 
 
-def skeleton_archive():
+def archives():
+    rays = {version: ray.folder for version, ray in pythons.OTHER_RAYS.items()}
+    for version, prefix in {pythons.OWN_RAY: sys.prefix, **rays}.items():
+        yield _skeleton(prefix, f"rayproject/ray:{version}", f"rayproject/ray:{version}-py311")
+    yield _skeleton(pythons.SERVE.folder, SERVE_IMAGE, OTHER_SERVE_IMAGE)
+    for python in (pythons.OLDEST, pythons.NEWEST):
+        yield _skeleton(python.folder, f"library/python:{python.version}-slim")
+    yield _pause()
+
+
+def _skeleton(prefix, *names):
+    """An image whose Python is that of the environment at `prefix`."""
+    search_path = f"{prefix}/bin:/usr/bin:/usr/sbin"
     users = [f"{name}:x:{uid}:{uid}::/{HOME}:/bin/bash\n" for name, uid in ACCOUNTS.items()]
     groups = [f"{name}:x:{uid}:\n" for name, uid in ACCOUNTS.items()]
     layer = _tar(
@@ -36,14 +49,14 @@ def skeleton_archive():
         *(_link(name, f"usr/{name}") for name in ("bin", "sbin", "lib", "lib64")),
         _file("etc/passwd", "".join(users).encode()),
         _file("etc/group", "".join(groups).encode()),
-        _file("etc/profile", f"export PATH={SEARCH_PATH}\n".encode()),
+        _file("etc/profile", f"export PATH={search_path}\n".encode()),
         # Without this file Ray's dashboard requests cloud metadata addresses.
         _file(f"{HOME}/ray_bootstrap_config.yaml", b"{}\n"),
     )
     settings = {
         "Cmd": ["sleep", "infinity"],
         "Env": [
-            f"PATH={SEARCH_PATH}",
+            f"PATH={search_path}",
             f"HOME=/{HOME}",
             "RAY_USAGE_STATS_ENABLED=0",
             "RAY_USAGE_STATS_REPORT_URL=",
@@ -59,10 +72,10 @@ def skeleton_archive():
         ],
         "WorkingDir": f"/{HOME}",
     }
-    return _image(SKELETON_TAGS, layer, settings)
+    return _image([f"docker.io/{name}" for name in names], layer, settings)
 
 
-def pause_archive():
+def _pause():
     layer = _tar(_file("busybox", Path(shutil.which("busybox")).read_bytes(), mode=0o755))
     return _image([PAUSE_TAG], layer, {"Cmd": ["/busybox", "sleep", "3650d"]})
 

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+CHECKOUT = Path(__file__).resolve().parents[2]
 SANDBOX_VARIABLE = "RAYINFRA_TEST_SANDBOX"
 
 

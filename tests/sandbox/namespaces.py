@@ -8,12 +8,11 @@ import sys
 from pathlib import Path
 
 from tests.sandbox import container_runtime, tools
-from tests.sandbox.layout import SANDBOX_VARIABLE, Mode
+from tests.sandbox.layout import CHECKOUT, SANDBOX_VARIABLE, Mode
 from tests.sandbox.shell import SandboxError, succeeds
 from tests.sandbox.waiting import wait_for
 
 NAMESPACES = ["--net", "--mount", "--pid", "--uts", "--ipc"]
-CHECKOUT = Path(__file__).resolve().parents[2]
 # They would point at things that cannot be reached from inside.
 DROPPED_VARIABLES = {"ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "KUBECONFIG", "RAY_ADDRESS"}
 

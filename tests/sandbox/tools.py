@@ -1,6 +1,5 @@
 """Installing the programs that a sandbox runs, into a cache outside the checkout."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -8,9 +7,10 @@ import shutil
 import sys
 import sysconfig
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from pathlib import Path
 
+from tests.sandbox import pythons
+from tests.sandbox.cache import CACHE, conda_create, install_once, locked, require
 from tests.sandbox.layout import Mode
 from tests.sandbox.shell import SandboxError, run
 
@@ -37,7 +37,6 @@ NODE_DEBIAN_PACKAGES = [
     "wget",  # KubeRay's probes call it.
 ]
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "rayinfra-tests"
 KUBERNETES_PREFIX = CACHE / f"kubernetes-{KUBERNETES_VERSION}"
 OPERATOR_FOLDER = CACHE / f"kuberay-operator-{OPERATOR_VERSION}"
 CRD_FOLDER = CACHE / f"kuberay-crds-{OPERATOR_VERSION}"
@@ -49,16 +48,17 @@ def install(mode):
     if mode is Mode.NO_KUBERNETES:
         return
     debian_packages = CONTROL_PLANE_DEBIAN_PACKAGES
-    with ThreadPoolExecutor() as pool:
+    with ThreadPoolExecutor(max_workers=16) as pool:
         installs = [
-            pool.submit(_install_once, KUBERNETES_PREFIX, _install_kubernetes),
-            pool.submit(_install_once, CRD_FOLDER, _install_crds),
+            pool.submit(install_once, KUBERNETES_PREFIX, _install_kubernetes),
+            pool.submit(install_once, CRD_FOLDER, _install_crds),
         ]
         if mode is Mode.FULL:
             debian_packages = debian_packages + NODE_DEBIAN_PACKAGES
-            installs.append(pool.submit(_install_once, OPERATOR_FOLDER, _build_operator))
+            installs.append(pool.submit(install_once, OPERATOR_FOLDER, _build_operator))
+            installs += [pool.submit(python.install) for python in pythons.ALL]
             if KUEUE_VERSION:
-                installs.append(pool.submit(_install_once, KUEUE_FOLDER, _build_kueue))
+                installs.append(pool.submit(install_once, KUEUE_FOLDER, _build_kueue))
         installs.append(pool.submit(_install_debian_packages, debian_packages))
     failures = [str(install.exception()) for install in installs if install.exception()]
     if failures:
@@ -77,37 +77,12 @@ def compile_bytecode():
         marker.write_text(fingerprint)
 
 
-@contextmanager
-def _locked(name):
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with open(CACHE / f"{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-
-
-def _install_once(folder, install_into):
-    marker = folder / ".complete"
-    with _locked(folder.name):
-        if not marker.exists():
-            print(f"Installing {folder}", file=sys.stderr)
-            shutil.rmtree(folder, ignore_errors=True)
-            install_into(folder)
-            marker.touch()
-
-
-def _require(program, advice):
-    if not shutil.which(program):
-        raise SandboxError(f"The test cluster needs `{program}` on PATH. {advice}")
-
-
 def _require_go():
-    _require("go", "Install it with your package manager, or `micromamba install go`.")
+    require("go", "Install it with your package manager, or `micromamba install go`.")
 
 
 def _install_kubernetes(folder):
-    _require("micromamba", "Install it with your package manager, or from conda-forge.")
-    channel = ["--override-channels", "--channel", "conda-forge"]
-    run("micromamba", "create", "--yes", "--prefix", folder, *channel, *CONDA_PACKAGES)
+    conda_create(folder, *CONDA_PACKAGES)
 
 
 def _copy_manifests(module, source, folder):
@@ -142,8 +117,8 @@ def _build_kueue(folder):
 
 
 def _install_debian_packages(packages):
-    _require("apt-get", f"It runs on Debian and Ubuntu, and installs: {' '.join(packages)}.")
-    with _locked("apt"):
+    require("apt-get", f"It runs on Debian and Ubuntu, and installs: {' '.join(packages)}.")
+    with locked("apt"):
         missing = [package for package in packages if not _is_installed(package)]
         if missing:
             print(f"Installing {' '.join(missing)}", file=sys.stderr)

@@ -1,9 +1,10 @@
 """Clusters that start quickly on two cores."""
 
 from rayinfra import ClusterSpec, Head, WorkerGroup
+from tests.sandbox.pythons import RAY_VERSION
 
-IMAGE = "rayproject/ray:2.61.0"
-OTHER_IMAGE = "rayproject/ray:2.61.0-py311"
+IMAGE = f"rayproject/ray:{RAY_VERSION}"
+OTHER_IMAGE = f"{IMAGE}-py311"
 
 # The operator's own probes take ten seconds to call a pod ready.
 _QUICK_PROBE = {

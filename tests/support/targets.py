@@ -17,13 +17,14 @@ from rayinfra_kuberay import KubeRay
 from rayinfra_local import Local
 from tests.local.machine import Machine
 from tests.sandbox.kubectl import Kubectl
+from tests.sandbox.pythons import RAY_RELEASE
 from tests.sandbox.tools import OPERATOR_RELEASE
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 
 _RAYS_OWN_LINE = re.compile(r"^Running entrypoint for job |\tINFO ")
 PROVIDERS = ("local", "kuberay")
-OPERATOR_HAS_TOKENS = OPERATOR_RELEASE >= (1, 5, 1)
+OPERATOR_HAS_TOKENS = OPERATOR_RELEASE >= (1, 5, 1) and RAY_RELEASE >= (2, 52)
 
 
 def on_both(group=None):
