@@ -8,20 +8,24 @@ import pytest
 from rayinfra import Cluster, ExistingCluster, Job, Manifest
 from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Conflict, Gone, NoHead
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, DATA, JOB, LOCK, RECORD, STAMP
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, DATA, JOB, LOCK, RECORD, STAMP, JobState
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning import body_trees
 from rayinfra.planning.diff import compare
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Effect, Submission
+from tests.planning.memory import MemoryBackend
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 from tests.support.targets import bearer, make_target, on_both, printed
 
 
-@pytest.fixture(scope="module", params=on_both("contract"))
+@pytest.fixture(scope="module", params=[*on_both("contract"), "memory", "memory-local"])
 def backend(request):
+    if request.param.startswith("memory"):
+        yield MemoryBackend(local=request.param == "memory-local", outcome=JobState.PENDING)
+        return
     with make_target(request, request.param) as target:
         yield target.backend
 
@@ -175,6 +179,10 @@ def test_a_cluster_runs_jobs_answers_and_loses_its_workers(backend):
 
     create(backend, Cluster("real", specs.spec(specs.group("g"))))
     short, endless = submit("short", "echo one; echo two"), submit("endless", "sleep 1000")
+    in_memory = isinstance(backend, MemoryBackend)
+    if in_memory:  # it has no operator, and no dashboard
+        backend.finish("short", log="one\ntwo\n")
+        backend.run("endless")
     wait_for(lambda: status("short").state.finished, "the short job")
     cluster = backend.get(CLUSTER, "real")
     assert (cluster.cluster.ready, cluster.cluster.ready_workers) == (True, 1)
@@ -188,10 +196,13 @@ def test_a_cluster_runs_jobs_answers_and_loses_its_workers(backend):
     wait_for(lambda: stopping.settle(backend, backend.get(JOB, "endless")), "the stop")
     assert backend.ask_ray(cluster, f"/api/jobs/{status('endless').job_id}")["status"] == "STOPPED"
 
-    with backend.tunnel(cluster) as connection:
-        headers = bearer(connection.token)
-        request = urllib.request.Request(f"{connection.dashboard_url}/api/jobs/", headers=headers)
-        assert urllib.request.urlopen(request).status == 200
+    if not in_memory:
+        with backend.tunnel(cluster) as connection:
+            headers = bearer(connection.token)
+            request = urllib.request.Request(
+                f"{connection.dashboard_url}/api/jobs/", headers=headers
+            )
+            assert urllib.request.urlopen(request).status == 200
 
     retry_conflicts(lambda: backend.stop_workers(backend.get(CLUSTER, "real"), ["g"]))
     wait_for(lambda: not backend.count_workers(cluster, ["g"]), "the workers to end")

@@ -72,6 +72,7 @@ def test_promise_4_a_cluster_that_cannot_be_read_is_not_idle(seen, said):
 
 
 def test_the_idle_clock_starts_at_the_end_of_the_last_job(seen, kuberay):
+    kuberay.clock.advance(3600)
     ends = [kuberay.now() - 60, kuberay.now() - 5]
     jobs = [{"status": "FAILED", "end_time": end * 1000} for end in ends]
     assert seen(answers(jobs)).last_active == ends[1]

@@ -110,6 +110,7 @@ def test_promise_5_a_running_job_is_waited_for(world):
 
 def test_promise_7_equal_specs_share_and_a_destroy_only_releases(world):
     world.stack(SharedCluster("theirs", spec(fixed(memory="2048Mi"))), name="other").apply()
+    world.clock.advance(3600)
     ours = pool(fixed(memory="2Gi"), idle_ttl="5m")
     (change,) = world.plan(ours).changes
     assert (change.action, change.reason) == ("reuse", "1h old, also used by other")
