@@ -187,6 +187,25 @@ class Reaper(Protocol):
         """Remove it. False if it was not there."""
 
 
+@frozen
+class ReaperHealth:
+    # What is gone or broken, until an apply repairs it.
+    faults: tuple[str, ...] = ()
+    # Why it is not ready.
+    obstacles: tuple[str, ...] = ()
+    # When it last went through all objects, and what has failed in or since that sweep.
+    swept_at: float | None = None
+    trouble: str = ""
+
+
+@runtime_checkable
+class MonitoredReaper(Protocol):
+    """A `Reaper` may also have this, for `status`."""
+
+    def health(self) -> ReaperHealth | None:
+        """None if there is no trace of it."""
+
+
 class Backend(Store, Protocol):
     """An open provider. Reading writes nothing, not even a folder."""
 

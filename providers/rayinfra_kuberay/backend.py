@@ -44,12 +44,17 @@ _SCHEMA_SECONDS = 30
 
 class KubeRayBackend(KubernetesStore):
     def __init__(
-        self, client: Client, namespace: str | None, reaper: bool, reaper_image: str | None
+        self,
+        client: Client,
+        namespace: str | None,
+        reaper: bool,
+        reaper_image: str | None,
+        reaper_pod_template: Body | None = None,
     ) -> None:
         super().__init__(Api(client.request, client.server), namespace or client.namespace)
         self._client, self._closed = client, threading.Event()
         self.dashboards.detour = partial(ask_through_tunnel, client)
-        self.reaper = Installer(self, reaper_image) if reaper else None
+        self.reaper = Installer(self, reaper_image, reaper_pod_template) if reaper else None
         self.target = Target(
             f"namespace {self.namespace} of context {client.context} ({client.server})",
             identity=f"{client.server}/{self.namespace}",

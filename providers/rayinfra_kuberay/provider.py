@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from attrs import evolve, frozen
+from attrs import evolve, field, frozen
 
 from rayinfra.provider import Backend, Body, DeclarationError, Dialect, check, checks, optional
 
@@ -18,6 +18,13 @@ _namespace = checks.matching(
     re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"),
     "at most 63 lower-case letters, digits and '-'",
 )
+
+
+def _pod_template(value: Any) -> Any:
+    template = checks.document(value)
+    if unknown := sorted(set(template) - {"metadata", "spec"}):
+        raise ValueError(f'it takes "metadata" and "spec". Put {unknown[0]!r} below one of them.')
+    return template
 
 
 @frozen(kw_only=True)
@@ -32,6 +39,7 @@ class KubeRay:
     kubeconfig: str | os.PathLike[str] | None = None
     reaper: bool = True
     reaper_image: str | None = None
+    reaper_pod_template: Body | None = field(default=None, hash=False, repr=False)
 
     def __attrs_post_init__(self) -> None:
         check(
@@ -42,11 +50,13 @@ class KubeRay:
             kubeconfig=optional(checks.instance(str, os.PathLike)),
             reaper=checks.flag,
             reaper_image=optional(checks.word),
+            reaper_pod_template=optional(_pod_template),
         )
-        if self.reaper_image and not self.reaper:
-            raise DeclarationError(
-                "KubeRay: reaper_image has no effect with reaper=False. Keep one."
-            )
+        for setting in ("reaper_image", "reaper_pod_template"):
+            if getattr(self, setting) and not self.reaper:
+                raise DeclarationError(
+                    f"KubeRay: {setting} has no effect with reaper=False. Keep one."
+                )
 
     @property
     def name(self) -> str:
@@ -68,7 +78,9 @@ class KubeRay:
         from rayinfra_kuberay.client import Client
 
         client = Client(os.fspath(self.kubeconfig) if self.kubeconfig else None, self.context)
-        return KubeRayBackend(client, self.namespace, self.reaper, self.reaper_image)
+        return KubeRayBackend(
+            client, self.namespace, self.reaper, self.reaper_image, self.reaper_pod_template
+        )
 
     def import_files(
         self, files: Sequence[str], stack: str | None, version: str | None

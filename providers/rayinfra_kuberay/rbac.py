@@ -28,10 +28,24 @@ REAPER_RULES = [
     # A submitter that would hand over a job after its deadline.
     rule("batch", "jobs", "get delete"),
 ]
+_REAPER_PARTS = (
+    ("", "serviceaccounts", "rayinfra-reaper"),
+    ("apps", "deployments", "rayinfra-reaper"),
+    (RBAC, "roles rolebindings", "rayinfra-reaper rayinfra-reaper-tokens"),
+)
+
+
+def _on_reaper_parts(verbs: str) -> list[Object]:
+    return [
+        {**rule(group, resources, verbs), "resourceNames": names.split()}
+        for group, resources, names in _REAPER_PARTS
+    ]
+
+
 _PLAN_RULES = [
     rule("ray.io", "rayclusters rayjobs", "get list"),
     rule("", "configmaps", "list"),
-    {**rule("apps", "deployments", "get"), "resourceNames": ["rayinfra-reaper"]},
+    *_on_reaper_parts("get"),
 ]
 # It holds all of REAPER_RULES, because Kubernetes lets nobody grant what they lack.
 _APPLY_RULES = [
@@ -46,14 +60,7 @@ _APPLY_RULES = [
     rule("", "serviceaccounts", "create"),
     rule("apps", "deployments", "create"),
     rule(RBAC, "roles rolebindings", "create"),
-    *(
-        {**rule(group, resources, "get update delete"), "resourceNames": names.split()}
-        for group, resources, names in (
-            ("", "serviceaccounts", "rayinfra-reaper"),
-            ("apps", "deployments", "rayinfra-reaper"),
-            (RBAC, "roles rolebindings", "rayinfra-reaper rayinfra-reaper-tokens"),
-        )
-    ),
+    *_on_reaper_parts("get update delete"),
 ]
 
 

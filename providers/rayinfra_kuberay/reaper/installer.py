@@ -1,69 +1,115 @@
-"""Installing the reaper, and granting it the tokens that it needs."""
+"""Installing, upgrading and repairing the reaper."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import re
-import threading
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rayinfra import __version__
-from rayinfra.provider import CLUSTER, Body, Conflict, Gone, Obstacle, retry_conflicts
+from rayinfra.provider import (
+    Body,
+    Conflict,
+    Forbidden,
+    Gone,
+    Obstacle,
+    ReaperHealth,
+    digest,
+    format_time,
+    retry_conflicts,
+)
 from rayinfra_kuberay.obstacles import pod_problems
 from rayinfra_kuberay.permissions import Permission, require
 from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, rule
 from rayinfra_kuberay.reaper import manifests
-from rayinfra_kuberay.reaper.manifests import NAME, TOKENS, VERSION_ANNOTATION
-from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.dashboard import token_secret
+from rayinfra_kuberay.reaper.heartbeat import HEARTBEAT
+from rayinfra_kuberay.reaper.installation import (
+    INSTALLED_AT,
+    Installation,
+    annotation,
+    falls_short,
+    is_newer,
+    is_refused_its_user,
+    is_rolled_out,
+    refusals,
+)
+from rayinfra_kuberay.reaper.manifests import NAME, SELECTOR
+from rayinfra_kuberay.reaper.tokens import Tokens
+from rayinfra_kuberay.rendering.merging import merged
+from rayinfra_kuberay.store.api import METADATA_ONLY, Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import dig, ray_container
 
-_GRANTED_AT = "rayinfra.io/granted-at"
-# A token is granted before its cluster is created, so a young grant may have no cluster yet.
-_GRANT_GRACE_SECONDS = 3600
-_SELECTOR = f"app.kubernetes.io/name={NAME}"
+# What was asked for. The pod itself may differ, since admission can rewrite it.
+_IMAGE, _TEMPLATE = "rayinfra.io/image", "rayinfra.io/pod-template"
+_ANY_USER = {"spec": {"securityContext": {"runAsUser": None}}}
+_ADMISSION_SECONDS = 5
 _WITHOUT = ", or use KubeRay(reaper=False) and run `rayinfra reap` yourself"
-
-
-def _release(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]
+_ADVICE = {
+    "cannot pull": " Choose any Python image with KubeRay(reaper_image=), and give it a pull secret"
+    " with KubeRay(reaper_pod_template=).",
+    "unschedulable": " Place it with KubeRay(reaper_pod_template=).",
+    "is forbidden": " Change its pod with KubeRay(reaper_pod_template=).",
+}
 
 
 class Installer:
+    """Stacks share the reaper, so an image or a pod template that is not given stays as it is."""
+
     name = NAME
 
-    def __init__(self, store: KubernetesStore, image: str | None) -> None:
-        self._store, self._api, self._image = store, store.api, image
-        self._granting = threading.Lock()
-        self._granted: set[str] = set()
+    def __init__(
+        self, store: KubernetesStore, image: str | None, template: Mapping[str, Any] | None = None
+    ) -> None:
+        self._store, self._api, self._image, self._template = store, store.api, image, template
+        self._tokens = Tokens(store)
 
     def _path(self, body: Mapping[str, Any]) -> str:
-        group = "/api/v1" if body["apiVersion"] == "v1" else f"/apis/{body['apiVersion']}"
-        return f"{group}/namespaces/{self._store.namespace}/{body['kind'].lower()}s"
+        return manifests.path(body, self._store.namespace)
 
     def _deployment(self) -> Object | None:
-        return self._api.find(
-            f"/apis/apps/v1/namespaces/{self._store.namespace}/deployments/{NAME}"
-        )
+        return self._api.find(self._path(manifests.deployment({})))
 
     def installed(self) -> bool:
         return self._deployment() is not None
 
     def pending(self) -> str:
-        deployment = self._deployment()
-        if deployment is None:
+        found = Installation.read(self._store)
+        if found.deployment is None:
             return "it is not installed in this namespace"
-        installed = dig(deployment, "metadata", "annotations", VERSION_ANNOTATION) or "0"
-        if _release(installed) > _release(__version__):
-            return ""
-        if _release(installed) < _release(__version__):
-            return f"version {installed} is installed, and this is {__version__}"
-        if self._image and ray_container(deployment["spec"])["image"] != self._image:
-            return f"its image is not {self._image}"
-        return "" if deployment["spec"].get("replicas") else "it was scaled to zero"
+        faults = " and ".join(found.faults())
+        if is_newer(found.deployment):
+            return faults if found.has_code else ""
+        if found.version != __version__:
+            return f"version {found.version} is installed, and this is {__version__}"
+        if found.code_name != manifests.code_name():
+            return f"it runs other code than this copy of version {__version__}"
+        if self._image and ray_container(found.deployment["spec"])["image"] != self._image:
+            rewritten = annotation(found.deployment, _IMAGE) == self._image
+            if not (rewritten and is_rolled_out(found.deployment)):
+                return f"its image is not {self._image}"
+        if self._template_digest() not in ("", annotation(found.deployment, _TEMPLATE)):
+            return "its pod is not made from this reaper_pod_template"
+        return faults
+
+    def _template_digest(self) -> str:
+        """With the code, since another stack's upgrade resets the probes and the command."""
+        return "" if self._template is None else digest([self._template, manifests.code_name()])
+
+    def health(self) -> ReaperHealth | None:
+        found = Installation.read(self._store)
+        if found.deployment is None and not found.config_maps:
+            return None
+        faults = list(found.faults())
+        if is_newer(found.deployment) and not found.has_code:
+            faults.append(f"only rayinfra {found.version} or later can restore that")
+        try:
+            waits = [o.message for o in self._obstacles(found.deployment)] if not faults else []
+        except Forbidden:
+            waits = ["it is not ready"]
+        beat = found.heartbeat
+        return ReaperHealth(tuple(faults), tuple(waits), beat.swept_at, beat.trouble)
 
     def authorize(self) -> None:
         rules = [
@@ -84,42 +130,88 @@ class Installer:
     def install(self) -> None:
         if not self.pending():
             return
-        earlier = self._deployment()
-        image = self._image or (earlier and ray_container(earlier["spec"])["image"])
-        # After an uninstall, clusters are left whose rules it has to keep.
-        clusters = self._store.list(CLUSTER)
-        self._grant([(c.name, c.body) for c in clusters if c.stamp and c.stamp.expires])
-        objects = manifests.objects(self._store.namespace, image or manifests.DEFAULT_IMAGE)
-        for body in objects:
-            self._put(body)
-        self._delete_code(keep=objects[-2]["metadata"]["name"])
+        self._tokens.restore()
+        for part in (*manifests.access(self._store.namespace), manifests.heartbeat()):
+            self._ensure(part)
+        # OpenShift gives each namespace its own range of users, and picks one if the pod does not.
+        self._deploy(any_user=self._serves("security.openshift.io/v1"))
+        if self._is_refused_its_user():
+            self._deploy(any_user=True)
+        found = Installation.read(self._store)
+        for name, config_map in found.config_maps.items():
+            if name not in (HEARTBEAT, found.code_name) and not is_newer(config_map):
+                self._delete(f"{self._store.core}/configmaps/{name}")
 
-    def _put(self, body: Object) -> None:
+    def _serves(self, api_version: str) -> bool:
+        with contextlib.suppress(Gone):
+            return bool(self._api.call("GET", f"/apis/{api_version}"))
+        return False
+
+    def _is_refused_its_user(self) -> bool:
+        """Other policies do as OpenShift does, but show only once the pod is tried."""
+        deadline = time.monotonic() + _ADMISSION_SECONDS
+        while (deployment := self._deployment()) and time.monotonic() < deadline:
+            status = deployment.get("status") or {}
+            if status.get("observedGeneration") == deployment["metadata"]["generation"]:
+                if status.get("updatedReplicas"):
+                    break
+                if refusals(deployment):
+                    return is_refused_its_user(deployment)
+            time.sleep(0.1)
+        return False
+
+    def _ensure(self, body: Object) -> None:
         def attempt() -> None:
-            path = f"{self._path(body)}/{body['metadata']['name']}"
-            live = self._api.find(path)
-            if live is None:
-                self._api.call("POST", self._path(body), body)
-                return
-            installed = dig(live, "metadata", "annotations", VERSION_ANNOTATION) or "0"
-            if body["kind"] in ("Role", "Deployment") and _release(installed) <= _release(
-                __version__
-            ):
-                metadata = {
-                    **body["metadata"],
-                    "resourceVersion": live["metadata"]["resourceVersion"],
-                }
-                self._api.call("PUT", path, {**body, "metadata": metadata})
+            live = self._api.find(self._path(body))
+            if live and live.get("roleRef") != body.get("roleRef"):  # which cannot be edited
+                self._delete(self._path(body))
+                live = None
+            if live is None or (falls_short(live, body) and not is_newer(live)):
+                self._write(body, live)
 
         retry_conflicts(attempt)
 
-    def _delete_code(self, keep: str | None) -> None:
-        path = f"{self._store.core}/configmaps"
-        for code in self._api.list(path, labelSelector=_SELECTOR)[0]:
-            version = dig(code, "metadata", "annotations", VERSION_ANNOTATION) or "0"
-            outdated = _release(version) < _release(__version__)
-            if keep is None or (outdated and code["metadata"]["name"] != keep):
-                self._delete(f"{path}/{code['metadata']['name']}")
+    def _write(self, body: Object, live: Object | None) -> None:
+        # A misspelt field of the user's template would otherwise be dropped in silence.
+        strictly = "?fieldValidation=Strict"
+        if live is None:
+            self._api.call("POST", self._path(body).rpartition("/")[0] + strictly, body)
+            return
+        version = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
+        try:
+            self._api.call("PUT", self._path(body) + strictly, merged(body, version))
+        except Gone as error:
+            raise Conflict(str(error)) from error
+
+    def _deploy(self, any_user: bool) -> None:
+        """Always with a new pod: the token of an account that was deleted stays invalid."""
+        restart = {"metadata": {"annotations": {INSTALLED_AT: format_time(self._api.now())}}}
+
+        def attempt() -> None:
+            live = self._deployment()
+            if live and is_newer(live):
+                body = live
+            else:
+                self._ensure(manifests.code())
+                body = self._own_deployment(live, any_user)
+            self._write(merged(body, {"spec": {"replicas": 1, "template": restart}}), live)
+
+        retry_conflicts(attempt)
+
+    def _own_deployment(self, live: Object | None, any_user: bool) -> Object:
+        earlier = dig(live, "spec", "template")
+        pod = earlier if earlier and self._template is None else manifests.pod_defaults()
+        if any_user and dig(pod, "spec", "securityContext", "runAsUser") == manifests.USER:
+            pod = merged(pod, _ANY_USER)
+        image = self._image or ray_container(dig(live, "spec")).get("image")
+        if image:
+            pod = merged(pod, {"spec": {"containers": [{"image": image}]}})
+        pod = merged(merged(pod, manifests.pod_essentials()), self._template or {})
+        asked = {
+            _IMAGE: self._image or annotation(live, _IMAGE) or None,
+            _TEMPLATE: self._template_digest() or annotation(live, _TEMPLATE) or None,
+        }
+        return merged(manifests.deployment(pod), {"metadata": {"annotations": asked}})
 
     def _delete(self, path: str) -> bool:
         with contextlib.suppress(Gone):
@@ -127,75 +219,30 @@ class Installer:
         return False
 
     def obstacles(self) -> Sequence[Obstacle]:
-        deployment = self._deployment()
+        return self._obstacles(self._deployment())
+
+    def _obstacles(self, deployment: Object | None) -> Sequence[Obstacle]:
         if deployment is None:
             return [Obstacle("it has been deleted", fatal=True)]
-        status = deployment.get("status") or {}
-        current = status.get("observedGeneration") == deployment["metadata"]["generation"]
-        counts = [status.get(key, 0) for key in ("replicas", "updatedReplicas", "readyReplicas")]
-        if current and min(counts) == max(counts) > 0:
+        if is_rolled_out(deployment):
             return []
-        pods, _ = self._api.list(f"{self._store.core}/pods", labelSelector=_SELECTOR)
-        problems = [problem for pod in pods for problem in pod_problems(pod)] + [
-            condition["message"]
-            for condition in status.get("conditions") or ()
-            if condition["type"] == "ReplicaFailure"
-        ]
-        hint = " Choose any Python image with KubeRay(reaper_image=)."
+        pods, _ = self._api.list(f"{self._store.core}/pods", labelSelector=SELECTOR)
+        problems = [problem for pod in pods for problem in pod_problems(pod)] + refusals(deployment)
         return [
-            Obstacle(p + hint * ("cannot pull" in p)) for p in problems or ["its pod is starting"]
+            Obstacle(problem + next((_ADVICE[sign] for sign in _ADVICE if sign in problem), ""))
+            for problem in problems or ["its pod is starting"]
         ]
 
     def admit(self, name: str, body: Body) -> None:
-        source = token_secret(name, body["spec"])
-        with self._granting:
-            if source and source[0] not in self._granted:
-                self._grant([(name, body)])
-
-    def _grant(self, clusters: Sequence[tuple[str, Body]]) -> None:
-        wanted = _secrets(clusters)
-        empty = manifests.tokens_role()
-        path = f"{self._path(empty)}/{TOKENS}"
-
-        def attempt() -> None:
-            live = self._api.find(path)
-            granted = json.loads(dig(live, "metadata", "annotations", _GRANTED_AT) or "{}")
-            now = self._api.now()
-            renewed = {name for name, at in granted.items() if now - at < _GRANT_GRACE_SECONDS / 2}
-            if live and wanted <= renewed:
-                return
-            granted.update(dict.fromkeys(wanted, now))
-            old = {name for name, at in granted.items() if now - at > _GRANT_GRACE_SECONDS}
-            if old:
-                used = _secrets([(c.name, c.body) for c in self._store.list(CLUSTER)])
-                granted = {name: at for name, at in granted.items() if name not in old - used}
-            # A rule with no names would grant every Secret.
-            rules = (
-                [{**rule("", "secrets", "get"), "resourceNames": sorted(granted)}]
-                if granted
-                else []
-            )
-            metadata = {
-                **(live or empty)["metadata"],
-                "annotations": {_GRANTED_AT: json.dumps(granted)},
-            }
-            body = {**empty, "metadata": metadata, "rules": rules}
-            try:
-                self._api.call(*(("PUT", path) if live else ("POST", self._path(empty))), body)
-            except Gone as error:
-                raise Conflict(str(error)) from error
-
-        retry_conflicts(attempt)
-        self._granted |= wanted
+        self._tokens.admit(name, body)
 
     def uninstall(self) -> bool:
-        objects = [manifests.tokens_role(), *manifests.objects(self._store.namespace, "")]
-        deleted = [
-            self._delete(f"{self._path(b)}/{b['metadata']['name']}") for b in reversed(objects)
+        config_maps = f"{self._store.core}/configmaps"
+        own, _ = self._api.list(config_maps, METADATA_ONLY, labelSelector=SELECTOR)
+        access = [manifests.tokens_role(), *manifests.access(self._store.namespace)]
+        paths = [
+            *map(self._path, [manifests.deployment({}), *reversed(access)]),
+            *(f"{config_maps}/{each['metadata']['name']}" for each in own),
         ]
-        self._delete_code(keep=None)
+        deleted = [self._delete(path) for path in paths]
         return any(deleted)
-
-
-def _secrets(clusters: Sequence[tuple[str, Body]]) -> set[str]:
-    return {source[0] for name, body in clusters if (source := token_secret(name, body["spec"]))}

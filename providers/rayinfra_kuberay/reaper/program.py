@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import os
 import signal
@@ -13,12 +14,13 @@ from pathlib import Path
 
 from rayinfra import __version__
 from rayinfra.provider import Journal, ProviderError, format_time, sweep
+from rayinfra_kuberay.reaper.heartbeat import Heart
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange
 from rayinfra_kuberay.store.dashboard import ask_directly
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 
-# Made after the first sweep: the pod's readiness probe looks for it.
-READY_FILE = "/state/ready"
+# For the probes: one is made after the first sweep, and one is touched at every try.
+STATE_FOLDER, READY_FILE, ALIVE_FILE = "/state", "ready", "alive"
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 _PAUSE_SECONDS = 3
 
@@ -62,16 +64,29 @@ def main() -> None:
     namespace = (account / "namespace").read_text().strip()
     store = KubernetesStore(Api(request, request.host), namespace)
     store.dashboards.detour = from_this_pod
-    journal = Journal(_log)
+    journal, heart = Journal(_log), Heart(store)
     _log(f"rayinfra reaper {__version__} in namespace {namespace}")
+    if "--once" in sys.argv:
+        sys.exit(0 if _sweep(store, journal, heart) else 1)
+    state = Path(os.environ.get("RAYINFRA_STATE", STATE_FOLDER))
+    (state / READY_FILE).unlink(missing_ok=True)  # the folder outlives a restart
     while True:
-        try:
-            journal.add(sweep(store, store.now()))
-            if "--once" in sys.argv:
-                return
-            Path(READY_FILE).touch()
-        except ProviderError as error:
-            _log(f"cannot sweep: {error}")
-            if "--once" in sys.argv:
-                sys.exit(1)
+        # A restart cures a hang, but neither an outage nor a missing permission.
+        (state / ALIVE_FILE).touch()
+        if _sweep(store, journal, heart):
+            (state / READY_FILE).touch()
         time.sleep(_PAUSE_SECONDS)
+
+
+def _sweep(store: KubernetesStore, journal: Journal, heart: Heart) -> bool:
+    try:
+        decisions = sweep(store, store.now())
+    except ProviderError as error:
+        swept, trouble = False, f"cannot sweep: {error}"
+        _log(trouble)
+    else:
+        journal.add(decisions)
+        swept, trouble = True, "; ".join(str(each) for each in decisions if each.failed)
+    with contextlib.suppress(ProviderError):  # a heartbeat that stops says enough
+        heart.beat(trouble, swept)
+    return swept

@@ -16,6 +16,9 @@ from rayinfra.provider import Conflict, Forbidden, Gone, ProviderError, Unreacha
 Object = dict[str, Any]
 
 PAGE_SIZE = 500
+# What to accept: whole objects, or a list of their metadata alone.
+WHOLE = "application/json, */*"
+METADATA_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1, application/json"
 _TIMEOUT = 60
 # A server that has answered before may be restarting. One that never has is likely a wrong address.
 _PATIENCE, _FIRST_PATIENCE = 60, 1
@@ -73,11 +76,11 @@ class Api:
     ) -> Response:
         return self._request(method, path, body, headers or {}, timeout)
 
-    def send(self, method: str, path: str, body: object = None) -> Response:
+    def send(self, method: str, path: str, body: object = None, accept: str = WHOLE) -> Response:
         """Send with retries. Writes are safe to repeat: each has a name or a version."""
         payload = None if body is None else json.dumps(body, separators=(",", ":")).encode()
         media = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Accept": "application/json, */*", "Content-Type": media}
+        headers = {"Accept": accept, "Content-Type": media}
         started, pause = time.monotonic(), 0.1
         while True:
             wait = random.uniform(pause / 2, pause)
@@ -100,8 +103,8 @@ class Api:
             time.sleep(wait)
             pause = min(pause * 2, _LONGEST_PAUSE)
 
-    def call(self, method: str, path: str, body: object = None) -> Object:
-        response = self.send(method, path, body)
+    def call(self, method: str, path: str, body: object = None, accept: str = WHOLE) -> Object:
+        response = self.send(method, path, body, accept)
         raise_for(response, method, path)
         try:
             answer: Object = json.loads(response.data)
@@ -120,22 +123,22 @@ class Api:
         except Gone:
             return None
 
-    def pages(self, path: str, **query: str) -> Iterator[Object]:
+    def pages(self, path: str, accept: str = WHOLE, /, **query: str) -> Iterator[Object]:
         """The pages of a list. Raises `Expired` if reading them took too long."""
         query["limit"] = str(PAGE_SIZE)
         while True:
-            page = self.call("GET", f"{path}?{urlencode(query)}")
+            page = self.call("GET", f"{path}?{urlencode(query)}", accept=accept)
             yield page
             query["continue"] = page["metadata"].get("continue", "")
             if not query["continue"]:
                 return
 
-    def list(self, path: str, **query: str) -> tuple[list[Object], str]:
+    def list(self, path: str, accept: str = WHOLE, /, **query: str) -> tuple[list[Object], str]:
         """All items of a list, and its version."""
         for tries_left in (2, 1, 0):
             items = []
             try:
-                for page in self.pages(path, **query):
+                for page in self.pages(path, accept, **query):
                     items += [slim(item) for item in page["items"] or ()]
             except Expired:
                 if not tries_left:

@@ -1,0 +1,86 @@
+"""Granting the reaper, by name, the tokens of the clusters that it has to ask."""
+
+from __future__ import annotations
+
+import json
+import threading
+from collections.abc import Sequence
+
+from rayinfra.provider import CLUSTER, JOB, Body, Conflict, Gone, retry_conflicts
+from rayinfra_kuberay.rbac import rule
+from rayinfra_kuberay.reaper import manifests
+from rayinfra_kuberay.store.dashboard import token_secret
+from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
+from rayinfra_kuberay.store.objects import dig
+
+_GRANTED_AT = "rayinfra.io/granted-at"
+# A token is granted before its cluster is created, so a young grant may have no cluster yet.
+_GRANT_GRACE_SECONDS = 3600
+
+
+class Tokens:
+    def __init__(self, store: KubernetesStore) -> None:
+        self._store, self._api = store, store.api
+        self._granting = threading.Lock()
+        self._granted: set[str] = set()
+
+    def restore(self) -> None:
+        """Clusters and jobs outlive the Role, and their rules have to be kept."""
+        timed = {
+            job.job.cluster
+            for job in self._store.list(JOB)
+            if job.stamp and job.stamp.timeout and not job.job.state.finished
+        }
+        clusters = self._store.list(CLUSTER)
+        self.grant(
+            [(c.name, c.body) for c in clusters if c.name in timed or (c.stamp and c.stamp.expires)]
+        )
+
+    def admit(self, name: str, body: Body) -> None:
+        source = token_secret(name, body["spec"])
+        with self._granting:
+            if source and source[0] not in self._granted:
+                self.grant([(name, body)])
+
+    def grant(self, clusters: Sequence[tuple[str, Body]]) -> None:
+        wanted = _secrets(clusters)
+        empty = manifests.tokens_role()
+        path = manifests.path(empty, self._store.namespace)
+
+        def attempt() -> None:
+            live = self._api.find(path)
+            granted = json.loads(dig(live, "metadata", "annotations", _GRANTED_AT) or "{}")
+            now = self._api.now()
+            renewed = {name for name, at in granted.items() if now - at < _GRANT_GRACE_SECONDS / 2}
+            named = {n for r in dig(live, "rules") or () for n in r.get("resourceNames") or ()}
+            if live and wanted <= renewed & named:
+                return
+            granted.update(dict.fromkeys(wanted, now))
+            old = {name for name, at in granted.items() if now - at > _GRANT_GRACE_SECONDS}
+            if old:
+                used = _secrets([(c.name, c.body) for c in self._store.list(CLUSTER)])
+                granted = {name: at for name, at in granted.items() if name not in old - used}
+            # A rule with no names would grant every Secret.
+            rules = (
+                [{**rule("", "secrets", "get"), "resourceNames": sorted(granted)}]
+                if granted
+                else []
+            )
+            metadata = {
+                **(live or empty)["metadata"],
+                "annotations": {_GRANTED_AT: json.dumps(granted)},
+            }
+            body = {**empty, "metadata": metadata, "rules": rules}
+            try:
+                self._api.call(
+                    *(("PUT", path) if live else ("POST", path.rpartition("/")[0])), body
+                )
+            except Gone as error:
+                raise Conflict(str(error)) from error
+
+        retry_conflicts(attempt)
+        self._granted |= wanted
+
+
+def _secrets(clusters: Sequence[tuple[str, Body]]) -> set[str]:
+    return {source[0] for name, body in clusters if (source := token_secret(name, body["spec"]))}
