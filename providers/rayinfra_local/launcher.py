@@ -8,17 +8,7 @@ import subprocess
 import sys
 import threading
 
-from rayinfra.provider import (
-    BUNDLE,
-    CLUSTER,
-    JOB,
-    JOB_ITSELF,
-    SETTLED,
-    Live,
-    RayInfraError,
-    bundles_in_use,
-    expiry,
-)
+from rayinfra.provider import BUNDLE, CLUSTER, JOB, awaits_sweep
 from rayinfra_local import environment
 from rayinfra_local.database import Database
 from rayinfra_local.folder import open_private
@@ -27,28 +17,12 @@ from rayinfra_local.live_objects import to_live
 
 def has_work(database: Database) -> bool:
     """Whether anything is left to run or to expire."""
-    if not all(_cluster_rests(to_live(row)) for row in database.rows(CLUSTER)):
+    clusters = [to_live(row) for row in database.rows(CLUSTER)]
+    if not all(live.cluster.shape.suspended and live.cluster.ready for live in clusters):
         return True
-    jobs = [to_live(row) for row in database.rows(JOB)]
-    used = bundles_in_use(jobs)
-    bundles = map(to_live, database.rows(BUNDLE))
-    return not all(map(_job_rests, jobs)) or any(b.stamp and b.name not in used for b in bundles)
-
-
-def _cluster_rests(cluster: Live) -> bool:
-    if not (cluster.cluster.shape.suspended and cluster.cluster.ready):
-        return False
-    try:
-        return not cluster.stamp or (cluster.stamp.ttl is None and expiry.idle_ttl(cluster) is None)
-    except RayInfraError:
-        return True
-
-
-def _job_rests(job: Live) -> bool:
-    if job.deleting or not job.job.ended_in_ray:
-        return False
-    expires = any(stage.target == JOB_ITSELF for _, stage in expiry.stages(job))
-    return job.stamp is None or (SETTLED in job.marks and not expires)
+    jobs, bundles = ([to_live(row) for row in database.rows(kind)] for kind in (JOB, BUNDLE))
+    running = any(job.deleting or not job.job.ended_in_ray for job in jobs)
+    return running or awaits_sweep(clusters, bundles, jobs)
 
 
 def take_duty(database: Database) -> int | None:

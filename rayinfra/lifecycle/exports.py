@@ -3,7 +3,6 @@
 In the reaper's pod, this is all of that module.
 """
 
-from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.clock import format_duration, format_time, parse_time
 from rayinfra.lifecycle.errors import (
     Conflict,
@@ -22,7 +21,6 @@ from rayinfra.lifecycle.live import (
     JOB,
     LOCK,
     RECORD,
-    SETTLED,
     SIZE,
     STAMP,
     ClusterStatus,
@@ -36,4 +34,4 @@ from rayinfra.lifecycle.quantities import parse_quantity
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, digest
 from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
 from rayinfra.lifecycle.store import Store, retry_conflicts
-from rayinfra.lifecycle.sweep import Journal, bundles_in_use, sweep
+from rayinfra.lifecycle.sweep import Journal, awaits_sweep, sweep

@@ -52,6 +52,17 @@ def sweep(store: Store, now: float, dry_run: bool = False) -> list[Decision]:
         return [decision for decisions in decided for decision in decisions]
 
 
+def awaits_sweep(clusters: Sequence[Live], bundles: Sequence[Live], jobs: Sequence[Live]) -> bool:
+    """Whether a later sweep will have anything to do, though nobody writes meanwhile."""
+    used = bundles_in_use(jobs)
+    return (
+        any(cluster.stamp and cluster.stamp.expires for cluster in clusters)
+        or any(bundle.stamp and bundle.name not in used for bundle in bundles)
+        or any(job.stamp and SETTLED not in job.marks for job in jobs)
+        or any(stage.target == JOB_ITSELF for job in jobs for _, stage in expiry.stages(job))
+    )
+
+
 class Journal:
     """Reports the decisions of repeated sweeps, leaving out those that only repeat themselves."""
 
