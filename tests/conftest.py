@@ -12,6 +12,10 @@ from tests.support.targets import make_target, on_both
 collect_ignore = [] if KUEUE_VERSION else ["kueue"]
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="only tests that need no sandbox")
+
+
 def pytest_collection_modifyitems(items):
     """The long tests go first, so that no worker is left with two of them at the end."""
     order = {"safety": 0, "e2e": 1}
@@ -25,9 +29,16 @@ def _unavailable(reason):
 
 
 @pytest.fixture(scope="session")
-def isolated():
+def sandbox(request):
+    """Whatever needs root, Kubernetes or Ray asks for this, and so is left out by --quick."""
+    if request.config.getoption("--quick"):
+        pytest.skip("not quick")
+    return Sandbox.current()
+
+
+@pytest.fixture(scope="session")
+def isolated(sandbox):
     """The test may start Ray, because nothing that it sends can leave the sandbox."""
-    sandbox = Sandbox.current()
     if sandbox is None:
         _unavailable("starts Ray, so needs the sandbox: run scripts/test on Linux")
     if routes := routes_out():
@@ -36,9 +47,8 @@ def isolated():
 
 
 @pytest.fixture(scope="session")
-def kubernetes(request):
+def kubernetes(request, sandbox):
     """The sandbox's Kubernetes, with a node and the KubeRay operator."""
-    sandbox = Sandbox.current()
     if sandbox is None or sandbox.mode is not Mode.FULL:
         _unavailable("needs the sandbox's Kubernetes: run scripts/test as root on Linux")
     return request.getfixturevalue("isolated")
