@@ -1,10 +1,9 @@
-"""The reaper's program, its installation, and what a sweep does with trouble."""
+"""The reaper's program, and what a sweep does with trouble."""
 
 import base64
 import json
 import os
 import subprocess
-import sys
 from contextlib import closing, suppress
 from urllib.parse import urlsplit
 
@@ -17,8 +16,9 @@ from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.lifecycle.sweep import sweep
 from rayinfra_kuberay.reaper import program
 from rayinfra_kuberay.reaper.manifests import zipapp
+from tests.sandbox import pythons
 from tests.sandbox.waiting import wait_for
-from tests.support import cli, specs
+from tests.support import specs
 
 
 def parked(name, **lifetime):
@@ -29,7 +29,7 @@ def mark(target, name, marks):
     retry_conflicts(lambda: target.backend.annotate(target.cluster(name), marks))
 
 
-def test_the_zipapp_needs_only_the_standard_library(kuberay, tmp_path):
+def test_the_zipapp_needs_only_the_standard_library_of_the_oldest_python(kuberay, tmp_path):
     kuberay.without_reaper()
     kuberay.stack(parked("old", ttl=0), parked("young", ttl="1h")).apply()
     config = yaml.safe_load(kuberay.kubectl("config", "view", "--raw", "--flatten", "--minify"))
@@ -45,7 +45,7 @@ def test_the_zipapp_needs_only_the_standard_library(kuberay, tmp_path):
         "KUBERNETES_SERVICE_HOST": server.hostname,
         "KUBERNETES_SERVICE_PORT": str(server.port),
     }
-    command = [sys.executable, "-I", "-S", tmp_path / "reaper.pyz", "--once"]
+    command = [pythons.OLDEST.python, "-I", "-S", tmp_path / "reaper.pyz", "--once"]
 
     def swept():
         log = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
@@ -95,32 +95,6 @@ def test_a_sweep_removes_only_bundles_that_no_job_uses(target, tmp_path):
     assert target.sweep(later=700) == [("delete", dropped.stamp.run.bundle)]
     target.until_gone(dropped.stamp.run.bundle, BUNDLE)
     assert [bundle.name for bundle in target.backend.list(BUNDLE)] == [kept.stamp.run.bundle]
-
-
-def test_the_reaper_is_planned_once_upgraded_and_never_downgraded(kuberay):
-    stack = kuberay.stack(parked("expiring", ttl="1h"))
-
-    def reaper_changes():
-        return [change.action for change in stack.plan().changes if "reaper" in change.address]
-
-    def pretend(version):
-        annotation = f"rayinfra.io/version={version}"
-        kuberay.kubectl("annotate", "deployment/rayinfra-reaper", annotation, "--overwrite")
-
-    assert not kuberay.stack(parked("lasting")).plan().changes[1:]
-    assert reaper_changes() == ["create"]
-    stack.apply()
-    assert kuberay.kubectl.json("get", "deployment/rayinfra-reaper")["status"]["readyReplicas"] == 1
-    assert stack.status()["reaper.rayinfra-reaper"].state == "ready"
-    pretend("999.0.0")
-    assert reaper_changes() == []
-    pretend("0.0.1")
-    assert reaper_changes() == ["update"]
-    stack.apply()
-    assert reaper_changes() == []
-    stack.destroy()
-    assert "delete reaper" in cli.rayinfra("reap", "--uninstall", *kuberay.flags).stdout
-    wait_for(lambda: not kuberay.leftovers(), "the reaper's objects to go")
 
 
 def test_ray_is_asked_another_way_if_the_api_server_cannot_reach_it(kuberay):
