@@ -11,6 +11,7 @@ import click
 from attrs import frozen
 
 from rayinfra import registry
+from rayinfra.cli import hints
 from rayinfra.loading import DEFAULT_FILE, load, provider_flags
 from rayinfra.protocols import Body, Provider
 from rayinfra.stack import Stack
@@ -50,6 +51,11 @@ class Where:
     flags: dict[str, Any]
 
     def stack(self) -> Stack:
+        stack = self._load()
+        hints.note_stack(stack)
+        return stack
+
+    def _load(self) -> Stack:
         if self.stack_name is None:
             return load(self.file or DEFAULT_FILE, var=self.variables, **self.flags)
         if self.file or self.variables:
@@ -104,6 +110,7 @@ def where_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_where(**arguments: Any) -> Any:
+        hints.begin(click.get_current_context())
         where = Where(
             arguments.pop("file", None),
             arguments.pop("stack_name", None),

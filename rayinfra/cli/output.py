@@ -8,6 +8,7 @@ import sys
 
 import click
 
+from rayinfra.cli.hints import completed
 from rayinfra.planning.plan import Plan, lines_of
 from rayinfra.planning.presenting import printable
 
@@ -25,7 +26,7 @@ def styled(text: str, style: str, err: bool = False) -> str:
 
 
 def say(text: str = "", style: str = "", err: bool = False) -> None:
-    lines = "\n".join(map(log_text, text.split("\n")))
+    lines = "\n".join(map(log_text, completed(text).split("\n")))
     click.echo(styled(lines, style, err), err=err, color=True)
 
 
@@ -40,4 +41,6 @@ def log_text(line: str) -> str:
 
 
 def show_plan(plan: Plan) -> None:
-    click.echo("\n".join(styled(text, style) for text, style in lines_of(plan)), color=True)
+    # Only rules and notes, which are dim, suggest commands. Other lines hold the user's values.
+    lines = (styled(completed(t) if style == "dim" else t, style) for t, style in lines_of(plan))
+    click.echo("\n".join(lines), color=True)

@@ -14,6 +14,7 @@ import click
 
 from rayinfra.applying.events import Event, EventKind
 from rayinfra.applying.session import OnEvent
+from rayinfra.cli.hints import completed
 from rayinfra.cli.output import log_text, say, show_plan
 from rayinfra.lifecycle.clock import format_duration, format_time
 from rayinfra.planning.presenting import FORMAT_VERSION
@@ -45,7 +46,8 @@ def emit_json(kind: str, **fields: Any) -> None:
 
 
 def as_json(event: Event) -> None:
-    rest = {"plan": json.loads(event.plan.to_json())} if event.plan else {"message": event.message}
+    message = event.message if event.kind is EventKind.LOG else completed(event.message)
+    rest = {"plan": json.loads(event.plan.to_json())} if event.plan else {"message": message}
     emit_json(event.kind, time=format_time(event.time), address=event.address or None, **rest)
 
 
@@ -94,7 +96,9 @@ class _Board:
             self._rows.pop(event.address, None)
         elif event.kind is not EventKind.LOG and event.address in self._rows:
             self._rows[event.address] = (self._rows[event.address][0], event.message)
-        self._live.console.print(Text(_line(event), _STYLES.get(event.kind, "")), soft_wrap=True)
+        self._live.console.print(
+            Text(completed(_line(event)), _STYLES.get(event.kind, "")), soft_wrap=True
+        )
 
     def _render(self) -> RenderableType:
         from rich.text import Text

@@ -1,13 +1,14 @@
 import functools
 import sys
-from collections import Counter
 from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 from attrs import asdict
 
+from rayinfra.applying.events import Event
 from rayinfra.applying.results import ApplyError, ApplyResult, Interrupted
 from rayinfra.cli import progress
 from rayinfra.cli.options import (
@@ -19,9 +20,9 @@ from rayinfra.cli.options import (
     target_option,
     where_options,
 )
-from rayinfra.cli.output import say, show_plan
+from rayinfra.cli.output import show_plan
+from rayinfra.cli.summary import summarise
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import JobState
 from rayinfra.planning.plan import Plan, refuse_unforced
 from rayinfra.planning.saved import is_saved_plan
 from rayinfra.stack import Stack
@@ -91,37 +92,24 @@ def _confirm(verb: str, made: Plan, force: bool) -> None:
 def carry_out(
     verb: str, act: Callable[..., ApplyResult], as_json: bool, plan_is_shown: bool = False
 ) -> None:
+    plans: list[Plan] = []
+
     def report(outcome: str, result: ApplyResult) -> None:
         if as_json:
             results = [asdict(r, filter=lambda a, _: a.name != "log_tail") for r in result.values()]
             progress.emit_json("result", outcome=outcome, resources=results)
         else:
-            _summarise(verb, outcome, result)
+            summarise(verb, outcome, plans[-1] if plans else None, result)
+
+    def on_event(event: Event) -> None:
+        if event.plan:
+            plans.append(event.plan)
+        show(event)
 
     try:
-        if as_json:
-            result = act(on_event=progress.as_json)
-        else:
-            with progress.display(plan_is_shown) as on_event:
-                result = act(on_event=on_event)
+        with nullcontext(progress.as_json) if as_json else progress.display(plan_is_shown) as show:
+            result = act(on_event=on_event)
     except (ApplyError, Interrupted) as error:
         report("failed" if isinstance(error, ApplyError) else "interrupted", error.result)
         raise
     report("complete", result)
-
-
-def _summarise(verb: str, outcome: str, result: ApplyResult) -> None:
-    jobs = Counter(r.state for address, r in result.items() if address.startswith("job."))
-    counts = ", ".join(f"{n} {state.replace('_', ' ')}" for state, n in jobs.items())
-    detail = f" Jobs: {counts}." if counts and verb == "Apply" else ""
-    say(f"{verb} {outcome}.{detail}", "green" if outcome == "complete" else "red")
-    going = [
-        a
-        for a, r in result.items()
-        if r.state in (JobState.QUEUED, JobState.PENDING, JobState.RUNNING)
-    ]
-    for label, addresses in (("Still under way", going), ("Not started", result.not_started)):
-        if addresses:
-            say(f"{label}: {', '.join(addresses)}")
-    if going or result.not_started:
-        say(f"Run `rayinfra {verb.lower()}` again to go on from here.")

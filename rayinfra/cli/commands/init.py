@@ -1,4 +1,5 @@
 import re
+import shlex
 from importlib import metadata
 from pathlib import Path
 
@@ -41,5 +42,5 @@ def init(file: Path) -> None:
             starter.write(_STARTER.format(name=name, ray=metadata.version("ray")))
     except OSError as error:
         raise RayInfraError(f"cannot write {file}: {error.strerror}. Name another file.") from None
-    argument = "" if file == Path(DEFAULT_FILE) else f" {file}"
+    argument = "" if file == Path(DEFAULT_FILE) else f" {shlex.quote(str(file))}"
     say(f"Wrote {file}. See what it would do with `rayinfra plan{argument}`.")

@@ -1,3 +1,4 @@
+import shlex
 from typing import Any
 
 import click
@@ -30,5 +31,5 @@ def plan(
     else:
         show_plan(made)
     if options["out"]:
-        say(f"\nSaved. Carry it out with `rayinfra apply {options['out']}`.", err=True)
+        say(f"\nSaved. Carry it out with `rayinfra apply {shlex.quote(options['out'])}`.", err=True)
     return PENDING_CHANGES if detailed_exitcode and made.has_changes else 0

@@ -1,6 +1,7 @@
 import click
 
 from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.output import say
 
 
 @click.command()
@@ -11,4 +12,7 @@ from rayinfra.cli.options import Where, file_argument, stack_option, where_optio
 def status(where: Where, as_json: bool) -> None:
     """Show what runs, who uses it, and when it goes."""
     found = where.stack().status()
-    click.echo(found.to_json() if as_json else str(found))
+    if as_json:
+        click.echo(found.to_json())
+    else:
+        say(str(found))
