@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 from attrs import field, frozen
 
 from rayinfra.provider import DeclarationError
+from rayinfra_kuberay import field_types
 from rayinfra_kuberay.store.objects import dig
 
 Release = tuple[int, int]
@@ -50,14 +52,6 @@ _ADDED: dict[Release, tuple[str, ...]] = {
     ),
 }
 _REMOVED: dict[Release, tuple[str, ...]] = {(1, 5): ("deletionPolicy",)}
-_TYPES = {
-    "object": (dict,),
-    "array": (list,),
-    "string": (str,),
-    "boolean": (bool,),
-    "integer": (int,),
-    "number": (int, float),
-}
 
 
 @frozen
@@ -108,11 +102,14 @@ class Features:
         """1.5 has the field too, but behind a gate that is off by default and cannot be seen."""
         return self.at_least(1, 6)
 
+    @cached_property
+    def _shapes(self) -> dict[str, Any]:
+        return {kind: field_types.of_schema(schema) for kind, schema in self.schemas.items()}
+
     def problems(self, body: Mapping[str, Any]) -> Iterator[str]:
-        """The fields of a RayCluster or a RayJob that this version would drop or refuse."""
-        schema = dig(self.schemas.get(body["kind"]), "properties", "spec")
-        if schema:
-            yield from self._against_schema(body["spec"], schema, "spec")
+        """The fields of a RayCluster or a RayJob that this version would drop."""
+        if shape := self._shapes.get(body["kind"]):
+            yield from map(self._dropped, field_types.check({"spec": body["spec"]}, shape))
         elif not self.any_version:
             yield from self._against_table(body["spec"], "spec")
             yield from self._against_table(
@@ -134,26 +131,6 @@ class Features:
         for path in dict.fromkeys(missing):
             if _has(spec, path.split(".")):
                 yield self._dropped(f"{where}.{path}")
-
-    def _against_schema(self, value: Any, schema: Mapping[str, Any], path: str) -> Iterator[str]:
-        expected = schema.get("type")
-        if expected in _TYPES and type(value) not in _TYPES[expected]:
-            yield f"{path} must be of type {expected}, not {type(value).__name__}."
-        elif "enum" in schema and value not in schema["enum"]:
-            yield f"{path} must be one of {', '.join(map(str, schema['enum']))}."
-        elif isinstance(value, list):
-            for index, item in enumerate(value):
-                yield from self._against_schema(item, schema.get("items", {}), f"{path}[{index}]")
-        elif isinstance(value, dict):
-            known, others = schema.get("properties", {}), schema.get("additionalProperties")
-            for key in schema.get("required", ()):
-                if key not in value and "default" not in known.get(key, ()):
-                    yield f"{path}.{key} is required. Add it."
-            for key, item in value.items():
-                if key in known or isinstance(others, dict):
-                    yield from self._against_schema(item, known.get(key, others), f"{path}.{key}")
-                elif known and not schema.get("x-kubernetes-preserve-unknown-fields"):
-                    yield self._dropped(f"{path}.{key}")
 
 
 def _dotted(release: Release) -> str:

@@ -8,9 +8,10 @@ from rayinfra.provider import Cluster, DeclarationError, ExistingCluster, Manife
 from rayinfra_kuberay import kueue, validation
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
+from rayinfra_kuberay.field_types import dotted
 from rayinfra_kuberay.importing import clusters, jobs, pods
 from rayinfra_kuberay.importing.equivalence import cluster_meaning, differences, job_meaning
-from rayinfra_kuberay.importing.errors import about, dotted
+from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found
 from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.importing.references import references

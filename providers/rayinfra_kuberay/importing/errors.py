@@ -7,12 +7,6 @@ from contextlib import contextmanager
 
 from rayinfra.provider import DeclarationError
 
-Keys = tuple[str | int, ...]
-
-
-def dotted(path: Keys) -> str:
-    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
-
 
 @contextmanager
 def about(place: str) -> Iterator[None]:

@@ -8,7 +8,8 @@ from typing import Any
 from attrs import field, frozen
 
 from rayinfra.provider import DeclarationError, checks
-from rayinfra_kuberay.importing import field_types, placeholders
+from rayinfra_kuberay import field_types
+from rayinfra_kuberay.importing import placeholders
 from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import MARK_PREFIX, dig
@@ -108,7 +109,7 @@ def declared(body: Object, source: str) -> Found:
         for known in field_types.SPECS:
             if body["kind"] != known and body["kind"].lower() == known.lower():
                 raise DeclarationError(f"kind must be spelt {known}.")
-        list(field_types.check(body, field_types.METADATA))
+        _check_types(body, field_types.METADATA)
         metadata = _metadata(body["metadata"], live)
         body = {**body, "metadata": metadata}
         # What a server holds is past templating.
@@ -117,7 +118,7 @@ def declared(body: Object, source: str) -> Found:
         if kind:
             body = _ray_object(body, live, notes)
         elif body["apiVersion"] == "v1" and body["kind"] in ("ConfigMap", "Secret"):
-            list(field_types.check(body, field_types.SPECS[body["kind"]]))
+            _check_types(body, field_types.SPECS[body["kind"]])
         metadata = dict(body["metadata"])
         namespace, prefix = metadata.pop("namespace", None), metadata.pop("generateName", None)
         generated = not metadata.get("name")
@@ -129,6 +130,10 @@ def declared(body: Object, source: str) -> Found:
             _check_name(metadata, kind, generated)
         body = {**body, "metadata": metadata}
         return Found(source, body, namespace, live, generated, notes)
+
+
+def _check_types(body: Object, shape: Any) -> list[str]:
+    return list(field_types.check(body, shape, why=placeholders.cause_in))
 
 
 def _metadata(metadata: Object, live: bool) -> Object:
@@ -158,7 +163,7 @@ def _ray_object(body: Object, live: bool, notes: list[str]) -> Object:
     notes += [
         f"KubeRay has no field {path}, as far as rayinfra knows. It is kept, and a plan refuses it "
         "if the server would drop it."
-        for path in field_types.check(body, field_types.SPECS[body["kind"]])
+        for path in _check_types(body, field_types.SPECS[body["kind"]])
     ]
     for group in body["spec"].get("workerGroupSpecs", ()) if live else ():
         group.pop("scaleStrategy", None)  # the autoscaler's list of pods

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from rayinfra.provider import DeclarationError
-from rayinfra_kuberay.importing.errors import Keys, dotted
+from rayinfra_kuberay.field_types import Keys, dotted
 from rayinfra_kuberay.store.api import Object
 
 _BRACED = re.compile(r"\$\{([A-Za-z_]\w{0,63})[}:-]")

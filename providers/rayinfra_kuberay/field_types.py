@@ -1,4 +1,4 @@
-"""The types of the fields that import reads, for when there is no server to ask.
+"""The types of KubeRay's fields: from the server's schema, or else those that import reads.
 
 A shape is a type, a set of the allowed texts, [the shape of items], or {key: shape}. In a key,
 "!" marks a field as required, and "*" stands for every key.
@@ -6,13 +6,18 @@ A shape is a type, a set of the allowed texts, [the shape of items], or {key: sh
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from decimal import Decimal
 from typing import Any
 
 from rayinfra.provider import DeclarationError, amount
-from rayinfra_kuberay.importing import placeholders
-from rayinfra_kuberay.importing.errors import Keys, dotted
+
+Keys = tuple[str | int, ...]
+Cause = Callable[[str, bool], str]  # of a misplaced text, told whether a tree belongs there
+
+
+class Complete(dict[str, Any]):
+    """A shape that lists every field that KubeRay has there."""
 
 
 def _all(shape: Any, keys: str) -> dict[str, Any]:
@@ -77,11 +82,11 @@ _CLUSTER = {
         "upscalingMode": {"Default", "Aggressive", "Conservative"},
         "version": {"v1", "v2"},
     },
-    "headGroupSpec!": _HEAD,
+    "headGroupSpec!": Complete(_HEAD),
     "headServiceAnnotations": _TEXTS,
     "idleTerminationOptions": {"timeoutSeconds": int},
     "upgradeStrategy": {"type": {"Recreate", "None"}},
-    "workerGroupSpecs": [_GROUP],
+    "workerGroupSpecs": [Complete(_GROUP)],
 }
 _POLICY = {"DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone"}
 _CONDITION = {
@@ -100,13 +105,11 @@ _JOB = {
         **_all({"policy!": _POLICY}, "onSuccess onFailure"),
         "deletionRules": [{"policy!": _POLICY, "condition!": _CONDITION}],
     },
-    "rayClusterSpec": _CLUSTER,
+    "rayClusterSpec": Complete(_CLUSTER),
     "submitterConfig": {"backoffLimit": int},
     "submitterPodTemplate": _TEMPLATE,
     "ttlSecondsAfterFinished": int,
 }
-# These list every field that KubeRay has there.
-_COMPLETE = (_HEAD, _GROUP, _CLUSTER, _JOB)
 
 METADATA = {
     "metadata!": {
@@ -117,12 +120,13 @@ METADATA = {
     }
 }
 SPECS = {
-    "RayCluster": {"spec!": _CLUSTER},
-    "RayJob": {"spec!": _JOB},
-    "RayService": {"spec!": {"rayClusterConfig!": _CLUSTER, "serveConfigV2": str}},
+    "RayCluster": {"spec!": Complete(_CLUSTER)},
+    "RayJob": {"spec!": Complete(_JOB)},
+    "RayService": {"spec!": {"rayClusterConfig!": Complete(_CLUSTER), "serveConfigV2": str}},
     "ConfigMap": {"data": _TEXTS},
     "Secret": _all(_TEXTS, "data stringData"),
 }
+_TYPES = {"string": str, "boolean": bool, "integer": int, "number": float}
 _CALLED = {
     bool: "true or false",
     dict: "a mapping",
@@ -133,24 +137,41 @@ _CALLED = {
 }
 
 
-def check(value: Any, shape: Any, path: Keys = ()) -> Iterator[str]:
+def dotted(path: Keys) -> str:
+    return "".join(f"[{key}]" if isinstance(key, int) else f".{key}" for key in path).lstrip(".")
+
+
+def of_schema(schema: Mapping[str, Any]) -> Any:
+    """The shape that an OpenAPI schema describes."""
+    if (kind := schema.get("type", "")) == "array":
+        return [of_schema(schema["items"])]
+    if kind != "object":
+        return set(schema.get("enum", ())) or _TYPES.get(kind, object)
+    if isinstance(others := schema.get("additionalProperties"), dict):
+        return {"*": of_schema(others)}
+    required, known = schema.get("required", ()), schema.get("properties", {}).items()
+    keys = {k + "!" * (k in required and "default" not in s): of_schema(s) for k, s in known}
+    closed = keys and "x-kubernetes-preserve-unknown-fields" not in schema
+    return Complete(keys) if closed else keys
+
+
+def check(value: Any, shape: Any, path: Keys = (), why: Cause | None = None) -> Iterator[str]:
     """Refuse a value of another shape. Yields the paths of fields that KubeRay does not have."""
-    if problem := _mismatch(value, shape):
-        nested = isinstance(shape, dict | list)
-        cause = isinstance(value, str) and placeholders.cause_in(value, may_be_secret=nested)
+    if shape is not object and (problem := _mismatch(value, shape)):
+        cause = why and isinstance(value, str) and why(value, isinstance(shape, dict | list))
         raise DeclarationError(f"{dotted(path)} {cause or problem}")
     if isinstance(shape, list):
         for index, item in enumerate(value):
-            yield from check(item, shape[0], (*path, index))
+            yield from check(item, shape[0], (*path, index), why)
     elif isinstance(shape, dict):
         for key in shape:
             if key.endswith("!") and value.get(key[:-1]) is None:
                 raise DeclarationError(f"{dotted((*path, key[:-1]))} is required. Add it.")
         for key, item in value.items():
-            below = shape.get(key) or shape.get(f"{key}!") or shape.get("*")
-            if below and item is not None:
-                yield from check(item, below, (*path, key))
-            elif not below and any(shape is complete for complete in _COMPLETE):
+            below = shape.get(key, shape.get(f"{key}!", shape.get("*")))
+            if below is not None and item is not None:
+                yield from check(item, below, (*path, key), why)
+            elif below is None and isinstance(shape, Complete):
                 yield dotted((*path, key))
 
 
@@ -160,7 +181,7 @@ def _mismatch(value: Any, shape: Any) -> str:
         return "" if fits else f"must be one of {', '.join(sorted(shape))}."
     if shape is Decimal:
         return _no_quantity(value)
-    expected = shape if isinstance(shape, type) else type(shape)
+    expected = shape if isinstance(shape, type) else list if type(shape) is list else dict
     if type(value) is expected or (expected, type(value)) == (float, int):
         return "is too large." if expected is int and abs(value) >= 2**63 else ""
     problem = f"must be {_CALLED[expected]}, not {_CALLED.get(type(value), 'empty')}."
