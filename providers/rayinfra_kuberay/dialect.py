@@ -24,7 +24,7 @@ from rayinfra.provider import (
     manifest_body,
     manifest_kind,
 )
-from rayinfra_kuberay import fields, kueue, validation
+from rayinfra_kuberay import fields, kueue, validation, wiring
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
@@ -62,7 +62,7 @@ class KubeRayDialect:
         if isinstance(cluster, Cluster) and cluster.suspend:
             spec = {**spec, "suspend": True}
         body = object_body("RayCluster", name, cluster, spec)
-        return Rendered(CLUSTER, name, body, shape_of(spec), notes)
+        return Rendered(CLUSTER, name, body, shape_of(spec), (*notes, *kueue.warnings(body)))
 
     def render_job(self, job: Job, submission: Submission) -> Rendered:
         return render_job(job, submission, self.features, self.rules)
@@ -81,6 +81,7 @@ class KubeRayDialect:
         for problems in (
             self.features.problems(rendered.body),
             validation.problems(rendered.body, self.features),
+            wiring.problems(rendered.body),
             kueue.problems(rendered.body),
         ):
             for problem in problems:

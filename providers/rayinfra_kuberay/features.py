@@ -47,8 +47,10 @@ _ADDED: dict[Release, tuple[str, ...]] = {
     (1, 8): (
         "idleSuspend",
         "gcsFaultToleranceOptions.activePassiveHeadOptions",
+        "historyServerOptions.collectorOptions.securityContext",
         "idleTerminationOptions",
         "workerGroupSpecs.labelRefs",
+        "workerGroupSpecs.scaleStrategy.scaleGate",
     ),
 }
 _REMOVED: dict[Release, tuple[str, ...]] = {(1, 5): ("deletionPolicy",)}

@@ -84,7 +84,7 @@ _CLUSTER = {
     },
     "headGroupSpec!": Complete(_HEAD),
     "headServiceAnnotations": _TEXTS,
-    "idleTerminationOptions": {"timeoutSeconds": int},
+    "idleTerminationOptions": {"timeoutSeconds!": int, "policy": {"Suspend", "Delete"}},
     "upgradeStrategy": {"type": {"Recreate", "None"}},
     "workerGroupSpecs": [Complete(_GROUP)],
 }

@@ -10,9 +10,12 @@ from rayinfra_kuberay.store.objects import dig, has_submitter_pod
 
 _PREFIX = "kueue.x-k8s.io/"
 QUEUE_LABEL = f"{_PREFIX}queue-name"
+NOT_QUEUED = "Kueue does not queue a job on a cluster that is not its own"
 _ELASTIC, _PRIORITY = f"{_PREFIX}elastic-job", f"{_PREFIX}priority-class"
 # A workload has at most this many kinds of pod: the head, the groups, and a job's submitter.
-_MOST_POD_SETS = 8
+_MOST_POD_SETS = 18
+# Older releases take fewer, and the installed one cannot be seen.
+_POD_SETS_BEFORE = {"0.19": 10, "0.18": 8}
 
 
 def is_queued(body: Mapping[str, Any]) -> bool:
@@ -50,16 +53,30 @@ def _metadata_effect(key: str, live: Mapping[str, Any]) -> Effect:
     return Effect.IN_PLACE if has_priority else Effect.RESTART
 
 
-def problems(body: Mapping[str, Any]) -> Iterator[str]:
-    if not is_queued(body):
-        return
+def _pod_sets(body: Mapping[str, Any]) -> tuple[int, int]:
+    """How many are worker groups, and how many are not."""
     spec = body["spec"]
-    if spec.get("clusterSelector"):
-        yield (
-            "Kueue does not queue a job on a cluster that is not its own. Move the label "
-            f"{QUEUE_LABEL} to the cluster, or give the job a ClusterSpec."
-        )
-    elif body["kind"] == "RayJob" and not spec.get("shutdownAfterJobFinishes"):
+    groups = (spec.get("rayClusterSpec") or spec).get("workerGroupSpecs") or ()
+    return len(groups), 1 + (body["kind"] == "RayJob" and has_submitter_pod(spec))
+
+
+def warnings(body: Mapping[str, Any]) -> tuple[str, ...]:
+    if not is_queued(body):
+        return ()
+    if body["spec"].get("clusterSelector"):
+        return (f"warning: {NOT_QUEUED}, so the label {QUEUE_LABEL} holds nothing back",)
+    groups, others = _pod_sets(body)
+    for release, most in _POD_SETS_BEFORE.items():
+        if groups + others > most:
+            return (f"warning: {groups} worker groups need Kueue {release} or later",)
+    return ()
+
+
+def problems(body: Mapping[str, Any]) -> Iterator[str]:
+    spec = body["spec"]
+    if not is_queued(body) or spec.get("clusterSelector"):
+        return
+    if body["kind"] == "RayJob" and not spec.get("shutdownAfterJobFinishes"):
         yield (
             "Kueue needs the job's cluster to go after either outcome. End both on_success and "
             "on_failure with DeleteCluster."
@@ -68,8 +85,7 @@ def problems(body: Mapping[str, Any]) -> Iterator[str]:
         yield "Kueue would undo suspend, a field that it controls. Remove suspend, or the cluster."
     cluster = spec.get("rayClusterSpec") or spec
     groups = cluster.get("workerGroupSpecs") or ()
-    has_submitter = body["kind"] == "RayJob" and has_submitter_pod(spec)
-    if len(groups) > (most := _MOST_POD_SETS - 1 - has_submitter):
+    if len(groups) > (most := _MOST_POD_SETS - _pod_sets(body)[1]):
         yield f"Kueue admits at most {most} worker groups here. Merge or remove some."
     if cluster.get("enableInTreeAutoscaling") and not _is_elastic(body):
         yield (

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rayinfra.provider import checks
+from rayinfra_kuberay import add_ons
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import (
     AUTOSCALER_V2_ENV,
@@ -37,7 +38,8 @@ def problems(body: Spec, features: Features) -> Iterator[str]:
         yield from _cluster(spec)
         yield from _fault_tolerance(spec, annotations)
         yield from _auth(spec)
-        yield from _add_ons(spec)
+        yield from _idle_termination(spec)
+        yield from add_ons.problems(spec)
 
 
 def _autoscaler_v2(spec: Spec) -> bool:
@@ -56,6 +58,8 @@ def _group(group: Spec, spec: Spec, features: Features) -> Iterator[str]:
                 f"container {container.get('name')} has no image. Give one, like "
                 'ClusterSpec(image="rayproject/ray:2.61.0").'
             )
+    if group.get("labelRefs") and ray_release(spec) < (2, 45):
+        yield "labelRefs needs a rayVersion of 2.45 or later."
     if group.get("resources") and any(params.get(name) for name in _SIZE_PARAMS):
         yield "resources excludes ray_resources and the size options of rayStartParams. Keep one."
     if "labels" in params and features.at_least(1, 5):
@@ -129,21 +133,17 @@ def _auth(spec: Spec) -> Iterator[str]:
         yield "authOptions.enableK8sTokenAuth needs token mode, Ray 2.55 and no secretName."
 
 
-def _add_ons(spec: Spec) -> Iterator[str]:
+def _idle_termination(spec: Spec) -> Iterator[str]:
+    if "idleTerminationOptions" not in spec:
+        return
     can_idle = spec.get("enableInTreeAutoscaling") and _autoscaler_v2(spec)
-    if "idleTerminationOptions" in spec and not (can_idle and ray_release(spec) >= (2, 60)):
+    if not (can_idle and ray_release(spec) >= (2, 60)):
         yield "idleTerminationOptions needs autoscaler v2 and Ray 2.60 or later."
-    if "historyServerOptions" in spec and not dig(spec, "historyServerOptions", "collectorOptions"):
-        yield "historyServerOptions needs collectorOptions. Add them."
-    storage = spec.get("gcsFaultToleranceOptions") or {}
-    if storage.get("backend") == "rocksdb":
-        for key in ("redisAddress", "redisUsername", "redisPassword", "externalStorageNamespace"):
-            if storage.get(key):
-                yield f"gcsFaultToleranceOptions.{key} is for the redis backend. Remove it."
-    elif "storage" in storage:
-        yield "gcsFaultToleranceOptions.storage needs the rocksdb backend. Set backend."
-    elif "gcsFaultToleranceOptions" in spec and not storage.get("redisAddress"):
-        yield "gcsFaultToleranceOptions.redisAddress is required. Add it."
+    seconds = dig(spec, "idleTerminationOptions", "timeoutSeconds")
+    if type(seconds) is not int or seconds < 0:
+        yield "idleTerminationOptions.timeoutSeconds must be a whole number, 0 or more."
+    if dig(spec, "idleTerminationOptions", "policy") not in (None, "Suspend", "Delete"):
+        yield "idleTerminationOptions.policy must be Suspend or Delete."
 
 
 def _job(spec: Spec, features: Features) -> Iterator[str]:

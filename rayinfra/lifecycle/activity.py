@@ -31,6 +31,17 @@ _RAYS_OWN_NAMESPACES = (
     "ray.dataset",
     "ray_data_shuffle",
 )
+# And these in their caller's namespace. Users have such classes too, so the name has to fit.
+_RAYS_OWN_ACTORS = {
+    "Info": "info_",
+    "NCCLUniqueIDStore": "",
+    "PlacementGroupCleaner": "",
+    "PrefixTreeActor": "LlmPrefixTreeActor",
+    "SignalActor": "gloo_",
+    "WorkflowManagementActor": "",
+    "_MemActor": "mem_tracing_actor",
+    "glooQueue": "gloo_queue",
+}
 
 
 @dataclass(frozen=True)
@@ -129,11 +140,15 @@ def _lasting_work(store: Store, cluster: Live) -> list[str]:
         namespace, name = actor.get("ray_namespace") or "", actor.get("name") or ""
         if namespace == _SERVE_NAMESPACE and name.startswith("SERVE_"):
             serving = True
-        elif not namespace.startswith(_RAYS_OWN_NAMESPACES) and not name.startswith(
-            "_ray_internal"
-        ):
+        elif not _is_rays_own(namespace, name, actor["class_name"]):
             work.append(f"detached actor {name or actor['class_name']} is alive")
     if serving:
         applications = _answer(store, cluster, "/api/serve/applications/")["applications"]
         work += [f"Serve application {name} is deployed" for name in applications]
     return work
+
+
+def _is_rays_own(namespace: str, name: str, class_name: str) -> bool:
+    if namespace.startswith(_RAYS_OWN_NAMESPACES) or name.startswith("_ray_internal"):
+        return True
+    return class_name in _RAYS_OWN_ACTORS and name.startswith(_RAYS_OWN_ACTORS[class_name])

@@ -8,6 +8,7 @@ from rayinfra import (
     DeclarationError,
     Deletion,
     ExistingCluster,
+    Head,
     Job,
     RayInfraError,
     Stack,
@@ -16,11 +17,13 @@ from rayinfra import (
 from rayinfra_kuberay import KubeRay, validation
 from rayinfra_kuberay.features import Features
 from tests.importing.samples import cluster, cluster_spec, group, imported, job, rule, template
+from tests.planning.memory import MemoryBackend
 from tests.support.specs import IMAGE
 
 SELECTOR = {"clusterSelector": {"ray.io/cluster": "other"}}
 SCALING = {"enableInTreeAutoscaling": True}
 V2 = {**SCALING, "autoscalerOptions": {"version": "v2"}}
+IDLING = {**V2, "rayVersion": "2.61.0"}
 REDIS = {"gcsFaultToleranceOptions": {"redisAddress": "redis:6379"}}
 TOKEN = {"authOptions": {"mode": "token"}}
 
@@ -31,6 +34,15 @@ def workers(spec=None, **fields):
 
 def with_env(name, value="1", **fields):
     return cluster(container={"env": [{"name": name, "value": value}]}, **fields)
+
+
+def gcs(**options):
+    return cluster(gcsFaultToleranceOptions=options)
+
+
+def collector(**env):
+    env = [{"name": name, "value": value} for name, value in env.items()]
+    return cluster(historyServerOptions={"collectorOptions": {"env": env}})
 
 
 def with_rules(*rules, **fields):
@@ -62,7 +74,21 @@ def failed(policy, after=0):
         (cluster(gcsFaultToleranceOptions={"storage": {}}), "needs the rocksdb backend"),
         (cluster(rayVersion="2.51.0", **TOKEN), "2.52 or later"),
         (cluster(authOptions={"enableK8sTokenAuth": True}), "needs token mode"),
-        (cluster(idleTerminationOptions={}), "needs autoscaler v2"),
+        (cluster(idleTerminationOptions={"timeoutSeconds": 5}), "needs autoscaler v2"),
+        (cluster(idleTerminationOptions={"timeoutSeconds": -1}, **IDLING), "0 or more"),
+        (workers(labelRefs=[{"name": "zone"}]), "2.45 or later"),
+        (gcs(backend="rocksdb", activePassiveHeadOptions={"enabled": True}), "redis backend"),
+        (gcs(backend="rocksdb", storage={"claimName": "c", "size": "1Gi"}), "claimName excludes"),
+        (with_env("RAY_gcs_storage", gcsFaultToleranceOptions={"backend": "rocksdb"}), "only Kube"),
+        (with_env("RAY_USE_TLS", tlsOptions={"enabled": True}), "only KubeRay sets"),
+        (
+            cluster(networkPolicy={"mode": "DenyAllEgress", "head": {"ingressRules": [{}]}}),
+            "no eff",
+        ),
+        (cluster(networkPolicy={"workerGroups": [{"groupName": "gpu"}]}), "which is no group"),
+        (collector(S3_REGION="eu"), "needs STORAGE_BACKEND"),
+        (collector(STORAGE_BACKEND="gcs"), "needs GCS_BUCKET"),
+        (collector(STORAGE_BACKEND="s3", S3_REGION="eu", POD_IP="1"), "only KubeRay sets"),
         (cluster(historyServerOptions={}), "collectorOptions"),
         (job(submissionMode="HttpMode"), "no submissionMode HttpMode"),
         (job(suspend=True), "suspend needs"),
@@ -115,6 +141,7 @@ def stack(resource):
         ({"upgradeStrategy": {"type": "Recreate"}}, "1.5", "1.6"),
         ({"networkPolicy": {"mode": "DenyAll"}}, "v1.6.2", "1.7"),
         ({"idleSuspend": True}, "1.7", "1.8"),
+        ({"workerGroupSpecs": [group(scaleStrategy={"scaleGate": [{"type": "a"}]})]}, "1.7", "1.8"),
     ],
 )
 def test_a_field_is_refused_for_a_version_that_lacks_it(overrides, lacking, having):
@@ -149,19 +176,22 @@ def test_an_unknown_version_is_refused(version):
 QUEUED = {"labels": {"kueue.x-k8s.io/queue-name": "team"}}
 FIXED = ClusterSpec(IMAGE)
 ELASTIC = ClusterSpec(IMAGE, workers=[WorkerGroup("cpu", max_replicas=2)])
-SEVEN_GROUPS = ClusterSpec(IMAGE, workers=[WorkerGroup(name) for name in "abcdefg"])
+
+
+def groups(count):
+    return ClusterSpec(IMAGE, workers=[WorkerGroup(f"g{index}") for index in range(count)])
 
 
 @pytest.mark.parametrize(
     ("resource", "words"),
     [
-        (Job("j", "true", ExistingCluster("c"), **QUEUED), "not its own"),
+        (Job("j", "true", Cluster("c", FIXED), **QUEUED), "not its own"),
         (Job("j", "true", FIXED, deletion=Deletion(on_failure=[]), **QUEUED), "either outcome"),
         (Job("j", "true", ELASTIC, **QUEUED), "elastic job"),
         (Cluster("c", ELASTIC, **QUEUED), "elastic job"),
         (Cluster("c", FIXED, suspend=True, **QUEUED), "undo suspend"),
         (Cluster("c", ClusterSpec(IMAGE, workers=[WorkerGroup("head")]), **QUEUED), "Rename"),
-        (Job("j", "true", SEVEN_GROUPS, **QUEUED), "at most 6 worker groups"),
+        (Job("j", "true", groups(17), **QUEUED), "at most 16 worker groups"),
     ],
 )
 def test_what_kueue_cannot_honour_is_refused(resource, words):
@@ -171,9 +201,54 @@ def test_what_kueue_cannot_honour_is_refused(resource, words):
 
 def test_what_kueue_can_honour_is_accepted():
     stack(Job("j", "true", FIXED, **QUEUED)).validate()
-    stack(Cluster("c", SEVEN_GROUPS, **QUEUED)).validate()
+    stack(Cluster("c", groups(17), **QUEUED)).validate()
     elastic = {"kueue.x-k8s.io/elastic-job": "true"}
     stack(Cluster("c", ELASTIC, annotations=elastic, **QUEUED)).validate()
+
+
+@pytest.mark.parametrize(
+    ("resource", "warning"),
+    [
+        (Job("j", "true", groups(6), **QUEUED), None),
+        (Job("j", "true", groups(7), **QUEUED), "7 worker groups need Kueue 0.18"),
+        (Cluster("c", groups(10), **QUEUED), "10 worker groups need Kueue 0.19"),
+        (Job("j", "true", ExistingCluster("theirs"), **QUEUED), "Kueue does not queue"),
+    ],
+)
+def test_what_kueue_may_not_honour_is_a_warning(resource, warning):
+    world = MemoryBackend()
+    world.stack(Cluster("theirs", FIXED), name="other").apply()
+    shown = str(world.plan(resource))
+    assert f"warning: {warning}" in shown if warning else "warning" not in shown
+
+
+def head(container=None, volumes=(), **arguments):
+    template = {"spec": {"containers": [container or {}], "volumes": list(volumes)}}
+    return ClusterSpec(IMAGE, head=Head(pod_template=template, **arguments))
+
+
+def ports(**named):
+    return {"ports": [{"name": name, "containerPort": port} for name, port in named.items()]}
+
+
+MOUNT = {"volumeMounts": [{"name": "data", "mountPath": "/data"}]}
+MOVED = {"ray_start_params": {"dashboard-port": "9000"}}
+
+
+@pytest.mark.parametrize(
+    ("hangs", "words", "works"),
+    [
+        (head(ports(gcs=6379)), "none named dashboard", head(ports(gcs=6379, dashboard=8265))),
+        (head(**MOVED), "listens on 9000", head(ports(dashboard=9000), **MOVED)),
+        (head(MOUNT), "no volume", head(MOUNT, [{"name": "data", "emptyDir": {}}])),
+        (ClusterSpec(IMAGE, workers=[WorkerGroup("headgroup")]), "Rename", groups(1)),
+    ],
+)
+def test_what_would_hang_is_refused(hangs, words, works):
+    for declare in (lambda spec: Cluster("c", spec), lambda spec: Job("j", "true", spec)):
+        stack(declare(works)).validate()
+        with pytest.raises(RayInfraError, match=words):
+            stack(declare(hangs)).validate()
 
 
 def test_import_leaves_suspend_to_kueue_and_tells_what_a_plan_will_refuse():

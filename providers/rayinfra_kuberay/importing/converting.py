@@ -5,7 +5,7 @@ from __future__ import annotations
 from attrs import evolve
 
 from rayinfra.provider import Cluster, DeclarationError, ExistingCluster, Manifest, checks
-from rayinfra_kuberay import kueue, validation
+from rayinfra_kuberay import kueue, validation, wiring
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.field_types import dotted
@@ -157,4 +157,5 @@ def _require_equal(got: Object, wanted: Object) -> None:
 
 def _note_refusals(found: Found, body: Object) -> None:
     """KubeRay takes these, so they are imported. Whether Kueue is installed is not known."""
-    found.notes.extend(f"a plan will refuse it. {problem}" for problem in kueue.problems(body))
+    for problem in (*wiring.problems(body), *kueue.problems(body)):
+        found.notes.append(f"a plan will refuse it. {problem}")

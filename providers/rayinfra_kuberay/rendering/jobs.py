@@ -11,6 +11,7 @@ from rayinfra.provider import (
     WORKERS,
     ClusterSpec,
     DeclarationError,
+    ExistingCluster,
     Job,
     Rendered,
     Stage,
@@ -20,8 +21,8 @@ from rayinfra.provider import (
     seconds,
     to_yaml,
 )
+from rayinfra_kuberay import kueue
 from rayinfra_kuberay.features import Features
-from rayinfra_kuberay.kueue import QUEUE_LABEL
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
 from rayinfra_kuberay.rendering.deletion import Rules, deletion_fields
 from rayinfra_kuberay.rendering.merging import merged, without_empty
@@ -54,10 +55,19 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
         # At the deadline the operator only marks the job as failed. The cluster's end stops it.
         if any(stage == Stage(stage.target, 0) for stage in _cluster_ends(submission)):
             native.add(TIMEOUT)
+    elif job.labels.get(kueue.QUEUE_LABEL) and not isinstance(job.cluster, ExistingCluster):
+        raise DeclarationError(
+            f"{kueue.NOT_QUEUED}. Move the label {kueue.QUEUE_LABEL} to the cluster, or give the "
+            "job a ClusterSpec."
+        )
     else:
         spec["clusterSelector"] = {CLUSTER_LABEL: submission.cluster_name}
 
-    if QUEUE_LABEL in job.labels or job.overrides.get("suspend") or not features.deletion_rules:
+    if (
+        kueue.QUEUE_LABEL in job.labels
+        or job.overrides.get("suspend")
+        or not features.deletion_rules
+    ):
         rules = Rules.NONE  # suspending needs the shutdown flag, which excludes rules
     autoscaling = bool(dig(spec, "rayClusterSpec", "enableInTreeAutoscaling"))
     clean_up, stages = deletion_fields(submission, rules, autoscaling)
@@ -71,6 +81,7 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
     spec = merged({**spec, **without_empty(submitterPodTemplate=template)}, job.overrides)
     own = None if "clusterSelector" in spec else spec.get("rayClusterSpec")
     body = object_body("RayJob", submission.name, job, spec)
+    notes += kueue.warnings(body)
     shape = shape_of(own) if own else None
     return Rendered(JOB, submission.name, body, shape, notes, frozenset(native | stages))
 

@@ -111,9 +111,11 @@ class KubernetesStore:
 
     def delete(self, live: Live) -> None:
         has_pods = live.kind in (CLUSTER, JOB) or "spec" in live.body
+        # In the foreground, a cluster's token would go first, and the clean-up of Redis needs it.
+        in_foreground = has_pods and not _uses_redis(live.body)
         options = {
             "preconditions": {"uid": live.uid, "resourceVersion": live.version},
-            "propagationPolicy": "Foreground" if has_pods else "Background",
+            "propagationPolicy": "Foreground" if in_foreground else "Background",
         }
         self.api.call("DELETE", self.path(live.kind, live.name), options)
 
@@ -224,6 +226,14 @@ class KubernetesStore:
         }
         with contextlib.suppress(ProviderError):
             self.api.call("POST", f"{self.core}/events", event)
+
+
+def _uses_redis(body: Mapping[str, Any]) -> bool:
+    spec = body.get("spec")
+    cluster = dig(spec, "rayClusterSpec") or dig(spec, "rayClusterConfig") or spec
+    by_annotation = dig(body, "metadata", "annotations", "ray.io/ft-enabled") or ""
+    address = dig(cluster, "gcsFaultToleranceOptions", "redisAddress")
+    return bool(address) or by_annotation.lower() == "true"
 
 
 def record_body(name: str) -> Object:
