@@ -1,5 +1,6 @@
 """All that a provider needs of rayinfra. The contract is in `rayinfra.protocols`' docstrings."""
 
+from rayinfra.forwarding import forwarding
 from rayinfra.lifecycle.exports import *
 from rayinfra.protocols import (
     RETRIES,

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import secrets
+import socket
 import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 
@@ -25,12 +26,12 @@ from rayinfra.provider import (
     Obstacle,
     Rendered,
     Target,
+    forwarding,
 )
 from rayinfra_local import environment, launcher, logs, obstacles
 from rayinfra_local.database import Mirror, Row
 from rayinfra_local.dialect import LocalDialect
 from rayinfra_local.folder import Folder
-from rayinfra_local.forwarding import forwarding
 from rayinfra_local.live_objects import to_live
 from rayinfra_local.start_options import LOOPBACK
 from rayinfra_local.statuses import ClusterState, JobProgress
@@ -155,7 +156,8 @@ class LocalBackend(LocalStore):
             raise NoHead(f"{error}. Apply the stack, and try again once it is ready.") from None
         own_port = int(dashboard.head.dashboard.rpartition(":")[2])
         address = dashboard.head.address.replace(LOOPBACK, _LOOPBACK_FOR_RAY_INIT)
-        with nullcontext() if port in (0, own_port) else forwarding(port, own_port):
+        connect = partial(socket.create_connection, (LOOPBACK, own_port))
+        with nullcontext() if port in (0, own_port) else forwarding(port, connect):
             url = f"http://{LOOPBACK}:{port or own_port}"
             yield Connection(cluster.name, address, url, dashboard.token)
 
