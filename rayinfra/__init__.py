@@ -9,12 +9,13 @@ from rayinfra.applying.results import (
     LockError,
     ResourceResult,
 )
+from rayinfra.commands.reap import reap
+from rayinfra.commands.run import run
 from rayinfra.lifecycle.errors import Forbidden, ProviderError, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.sweep import Decision
 from rayinfra.lifecycle.version import __version__
 from rayinfra.loading import load
-from rayinfra.operating.status import ResourceStatus, Status
 from rayinfra.planning.changes import Action, Change
 from rayinfra.planning.diff import FieldChange
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
@@ -28,7 +29,7 @@ from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import Head, SecretRef, Submitter, WorkerGroup
 from rayinfra.resources.variables import var
 from rayinfra.stack import Stack
-from rayinfra.standalone import reap, run
+from rayinfra.status import ResourceStatus, Status
 
 __all__ = [
     "Action",

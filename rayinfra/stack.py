@@ -12,14 +12,16 @@ from typing import Literal, overload
 from attrs import field, frozen
 
 from rayinfra import registry
-from rayinfra.applying import applier
+from rayinfra.applying import apply
+from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyResult, ResourceResult
-from rayinfra.applying.session import OnEvent, Session, Settings
-from rayinfra.observing import Planner
-from rayinfra.operating import connecting, forgetting, jobs, offline
-from rayinfra.operating.status import Status, stack_status
+from rayinfra.applying.step import Settings, Step
+from rayinfra.commands import cancel, connect, forget, logs, render
+from rayinfra.commands.status import stack_status
+from rayinfra.kinds.table import PLANNING, STEPS
+from rayinfra.planner import Planner
 from rayinfra.planning import saved
-from rayinfra.planning.changes import Change
+from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph, suggest
@@ -29,13 +31,13 @@ from rayinfra.protocols import Backend, Connection, Dialect, Provider
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.checks import check, optional
-from rayinfra.resources.clusters import AnyCluster, Cluster, ExistingCluster, SharedCluster
+from rayinfra.resources.clusters import AnyCluster, Cluster, SharedCluster
 from rayinfra.resources.code import CodeReader
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
-from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.units import Duration
 from rayinfra.resources.variables import Source, current_source
+from rayinfra.status import Status
 
 Addresses = Resource | str | Iterable[Resource | str]
 
@@ -70,9 +72,7 @@ class Stack:
             self,
             f"Stack({self.name!r})",
             name=checks.name(63),
-            resources=checks.sequence(
-                checks.instance(Job, Cluster, SharedCluster, ExistingCluster, Manifest)
-            ),
+            resources=checks.sequence(checks.instance(*(kind.resource for kind in PLANNING))),
             provider=optional(_provider),
             root=optional(checks.instance(str, os.PathLike)),
         )
@@ -148,20 +148,20 @@ class Stack:
         """A job's log. With `follow`, its lines as they come, until the job ends."""
 
         def lines() -> Iterator[str]:
-            with self._session() as session:
-                yield from jobs.log_lines(session, _job_address(job), follow)
+            with closing(self._open()) as backend:
+                yield from logs.log_lines(backend, self.name, _job_address(job), follow)
 
         return lines() if follow else "".join(f"{line}\n" for line in lines())
 
     def cancel(self, job: Job | str) -> ResourceResult:
         """Stop a job, and wait until it has ended. The next apply runs it again."""
-        with self._session() as session:
-            return jobs.cancel(session, _job_address(job))
+        with self._step() as step:
+            return cancel.cancel(step.at(_job_address(job)))
 
     def forget(self, resource: Resource | str, *, lock_timeout: Duration = "1m") -> None:
         """Give up ownership, and delete nothing. The resource's expiry rules end too."""
-        with self._session(Settings(lock_timeout=lock_timeout)) as session:
-            forgetting.forget(session, self._graph, address_of(resource))
+        with self._step(Settings(lock_timeout=lock_timeout)) as step:
+            forget.forget(step, self._graph, address_of(resource))
 
     @contextmanager
     def connect(
@@ -174,17 +174,17 @@ class Stack:
         resource, settings = self._find(cluster), Settings(on_event=on_event)
         if isinstance(resource, Cluster | SharedCluster):
             self._start_if_absent(resource, on_event)
-        with self._session(settings) as session:
-            live = connecting.hold(session, self._graph, resource)
-            with session.backend.tunnel(live) as connection, connecting.credentials(connection):
+        with self._step(settings) as step:
+            live = connect.hold(step.at(resource.address), self._graph, resource)
+            with step.backend.tunnel(live) as connection, connect.credentials(connection):
                 yield connection
 
     @contextmanager
     def dashboard(self, cluster: AnyCluster | Job | str, *, port: int = 0) -> Iterator[Connection]:
         """A tunnel to a running cluster, or to a job's. It neither starts it nor keeps it alive."""
-        with self._session() as session:
-            live = connecting.find(session, self._find(cluster))
-            with session.backend.tunnel(live, port) as connection:
+        with closing(self._open()) as backend:
+            live = connect.find(backend, self.name, self._find(cluster))
+            with backend.tunnel(live, port) as connection:
                 yield connection
 
     def validate(self, *, kuberay_version: str | None = None) -> list[str]:
@@ -196,7 +196,7 @@ class Stack:
     def render(self, *, kuberay_version: str | None = None) -> str:
         """The stack as Kubernetes YAML. Unlike a plan, this holds the values of secrets."""
         dialect = self._kuberay().offline(kuberay_version, exporting=True)
-        return offline.render(self.name, self._first_plan(dialect), dialect)
+        return render.render(self._first_plan(dialect), dialect)
 
     def graph(self, *, format: Literal["mermaid", "dot"] = "mermaid") -> str:
         """The dependencies. An arrow leads from a resource to one that waits for it."""
@@ -223,23 +223,23 @@ class Stack:
         root = Path(self.root or ".")
         return Planner(backend, self.name, self._graph, options, root, self._source)
 
-    def _first_plan(self, dialect: Dialect) -> list[Change]:
+    def _first_plan(self, dialect: Dialect) -> list[Planned]:
         reader = CodeReader(Path(self.root or "."), dialect.code_limit)
-        return offline.first_plan(self.name, self._graph, dialect, reader)
+        return render.first_plan(self.name, self._graph, dialect, reader)
 
     @contextmanager
-    def _session(self, settings: Settings | None = None) -> Iterator[Session]:
+    def _step(self, settings: Settings | None = None) -> Iterator[Step]:
         with (
             closing(self._open()) as backend,
-            closing(Session(backend, self.name, settings or Settings(), self._secrets)) as session,
+            Step.open(backend, self.name, settings or Settings(), self._secrets) as step,
         ):
-            yield session
+            yield step
 
     def _apply(
         self, options: Options, settings: Settings, approval: Approval | None = None
     ) -> ApplyResult:
-        with self._session(settings) as session:
-            return applier.apply(session, self._planner(session.backend, options), approval)
+        with self._step(settings) as step:
+            return apply.apply(step, STEPS, self._planner(step.backend, options).plan, approval)
 
     def _start_if_absent(self, cluster: Cluster | SharedCluster, on_event: OnEvent | None) -> None:
         """A cluster that exists is used as it is: connecting never replaces one."""

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import threading
+import time
+from collections.abc import Callable
 from enum import StrEnum
 
 from attrs import field, frozen
 
 from rayinfra.planning.plan import Plan
+from rayinfra.planning.secrets import Secrets
 
 
 class EventKind(StrEnum):
@@ -37,3 +41,25 @@ class Event:
     # Seconds since the epoch, on this machine's clock.
     time: float
     plan: Plan | None = field(default=None, repr=False)
+
+
+OnEvent = Callable[[Event], None]
+
+
+class Emitter:
+    """Gives the listener one event at a time, with secrets masked."""
+
+    def __init__(self, listener: OnEvent | None, secrets: Secrets) -> None:
+        self._listener, self.mask, self._turn = listener, secrets.mask, threading.Lock()
+        self.interrupted = threading.Event()
+        self.listener_error: Exception | None = None
+
+    def emit(self, kind: EventKind, address: str, message: str, plan: Plan | None = None) -> None:
+        if self._listener and not self.listener_error:
+            text = message if kind is EventKind.LOG else self.mask(message)
+            with self._turn:
+                try:
+                    self._listener(Event(kind, address, text, time.time(), plan))
+                except Exception as error:  # a closed pipe, say: detach, and raise it at the end
+                    self.listener_error = error
+                    self.interrupted.set()

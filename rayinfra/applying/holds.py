@@ -6,13 +6,13 @@ import contextlib
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from attrs import field, frozen
 
-from rayinfra.lifecycle.claims import HOLD_SECONDS, Claim, Claims, Hold
+from rayinfra.lifecycle.claims import CLAIMABLE, HOLD_SECONDS, Claim, Claims, Hold
 from rayinfra.lifecycle.errors import Gone, RayInfraError
-from rayinfra.lifecycle.live import CLUSTER, Live
+from rayinfra.lifecycle.live import Live
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
 
@@ -30,6 +30,7 @@ class Holds:
     def __init__(self, store: Store, stack: str) -> None:
         self._store, self._stack = store, stack
         self._tickets: set[Ticket] = set()
+        self._reserved: dict[str, tuple[Ticket, set[str]]] = {}
         self._turns: dict[str, threading.RLock] = defaultdict(threading.RLock)
         self._closed = threading.Event()
         threading.Thread(target=self._renew, daemon=True).start()
@@ -62,6 +63,18 @@ class Holds:
             now = self._store.now()
             return bool(self._edit(ticket, lambda claims: claims.let_go(ticket.token, now).marks()))
 
+    def reserve(self, address: str, ticket: Ticket, users: Iterable[str]) -> None:
+        """Keep a hold that has been taken until each of these is `served`."""
+        self._reserved[address] = ticket, set(users)
+        self.served(address, "")
+
+    def served(self, address: str, user: str) -> None:
+        with self.turn(address):
+            if address in self._reserved:
+                self._reserved[address][1].discard(user)
+                if not self._reserved[address][1]:
+                    self.drop(self._reserved.pop(address)[0])
+
     def close(self) -> None:
         self._closed.set()
         for ticket in list(self._tickets):
@@ -70,7 +83,7 @@ class Holds:
 
     def _edit(self, ticket: Ticket, marks: Callable[[Claims], dict[str, str]]) -> Live | None:
         def attempt() -> Live | None:
-            cluster = self._store.get(CLUSTER, ticket.cluster)
+            cluster = self._store.get(CLAIMABLE, ticket.cluster)
             if cluster is None or cluster.deleting:
                 return None
             try:

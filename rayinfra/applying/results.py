@@ -93,5 +93,9 @@ class StepFailed(RayInfraError):
         self.job = job
 
 
+def changed_meanwhile(what: str) -> StepFailed:
+    return StepFailed(f"{what} after the plan was made. Plan again.")
+
+
 class Detached(Exception):
     """A step has stopped waiting, because apply was interrupted."""

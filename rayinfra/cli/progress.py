@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from rayinfra.applying.events import Event, EventKind
-from rayinfra.applying.session import OnEvent
+from rayinfra.applying.events import Event, EventKind, OnEvent
 from rayinfra.cli.hints import completed
 from rayinfra.cli.output import log_text, say, show_plan
 from rayinfra.lifecycle.clock import format_duration, format_time

@@ -11,7 +11,7 @@ import click
 from rayinfra.applying.results import ApplyResult
 from rayinfra.cli.output import say
 from rayinfra.lifecycle.live import JobState
-from rayinfra.planning.changes import Action, work_of
+from rayinfra.planning.changes import Action
 from rayinfra.planning.plan import Plan, basis_of
 
 _UNDER_WAY = (JobState.QUEUED, JobState.PENDING, JobState.RUNNING)
@@ -32,7 +32,7 @@ def summarise(verb: str, outcome: str, plan: Plan | None, result: ApplyResult) -
 
 def _jobs(plan: Plan, result: ApplyResult) -> Iterator[str]:
     """Only a run that this apply started, or waited for, counts as having succeeded."""
-    for change in plan.changes:
+    for change in basis_of(plan).changes:
         if not change.address.startswith("job.") or change.address not in result:
             continue
         state = result[change.address].state
@@ -40,7 +40,7 @@ def _jobs(plan: Plan, result: ApplyResult) -> Iterator[str]:
             yield state.replace("_", " ")
         elif change.action is Action.DELETE:
             yield "removed"
-        elif change.action in (Action.CREATE, Action.REPLACE) or work_of(change).wait:
+        elif change.action in (Action.CREATE, Action.REPLACE) or change.wait:
             yield "succeeded"
         else:
             yield "already done"

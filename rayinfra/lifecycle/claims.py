@@ -7,11 +7,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import CLAIMS, Live
+from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live
 from rayinfra.lifecycle.stamps import to_json
 
 CLAIMS_FORMAT = 1
 HOLD_SECONDS = 60
+# The kind of object that claims and holds are written to.
+CLAIMABLE = CLUSTER
 # A claim that nobody renewed for this long past its own idle TTL stops counting.
 _CLAIM_GRACE = 86400
 

@@ -13,6 +13,8 @@ from rayinfra.lifecycle.stamps import Stamp, UnreadableStamp
 
 # Kinds. A manifest's kind is "<apiVersion>/<Kind>", plus "@<namespace>" if it names another one.
 CLUSTER, JOB, RECORD, LOCK, BUNDLE = "cluster", "job", "record", "lock", "bundle"
+# The kinds that have a status and a watch, in the order in which the busy check reads them.
+WORKLOADS = (CLUSTER, JOB)
 
 # Marks: small texts that rayinfra keeps on an object (annotations, on Kubernetes).
 STAMP = "stamp"

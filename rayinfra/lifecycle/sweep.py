@@ -81,6 +81,13 @@ def bundles_in_use(jobs: Sequence[Live]) -> set[str]:
     return {job.stamp.run.bundle for job in jobs if job.stamp and job.stamp.run}
 
 
+def unused_bundles(store: Store, stack: str) -> list[Live]:
+    bundles = [b for b in store.list(BUNDLE, stack) if b.stamp]
+    jobs = store.list(JOB, stack) if bundles else ()
+    used = bundles_in_use([job for job in jobs if not job.deleting])
+    return [bundle for bundle in bundles if bundle.name not in used]
+
+
 def _operator_agrees(job: Live) -> bool:
     """Until it has seen that a job was stopped, it may yet submit it, or remake its cluster."""
     return job.job_status is not None and job.job_status.state.finished

@@ -1,21 +1,15 @@
-"""A planned change: what users are shown, and what apply needs to carry it out."""
+"""A planned change: what users are shown, and what the engine reads of every kind's."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
+from typing import Any, ClassVar
 
 from attrs import field, frozen
 
 from rayinfra.lifecycle.live import Live, Shape
-from rayinfra.lifecycle.stamps import Stamp
-from rayinfra.planning.diff import Diff, FieldChange
-from rayinfra.protocols import Rendered, Submission
-from rayinfra.resources.base import Resource
-from rayinfra.resources.code import Code
-
-# Kinds of work that are no kinds of object.
-SHARED, EXISTING, REAPER = "shared", "existing", "reaper"
+from rayinfra.planning.diff import FieldChange
+from rayinfra.protocols import Body, Dialect
 
 
 class Action(StrEnum):
@@ -28,35 +22,15 @@ class Action(StrEnum):
     RELEASE = "release"
 
 
-@frozen
-class Work:
-    kind: str
-    # None if it is no longer declared, or is being destroyed.
-    resource: Resource | None = None
-    rendered: Rendered | None = None
-    stamp: Stamp | None = None
-    # The object as it is now. For a job, its latest run, if that still exists.
-    live: Live | None = None
-    diff: Diff = field(factory=Diff)
-    # The live dependencies, which order its deletion.
-    needed: tuple[str, ...] = ()
-    # Apply waits for it, although nothing is to be written.
-    wait: bool = False
-    # It has a rule that only a sweep enforces.
-    swept: bool = False
-    # The cluster that has to be idle for this change.
-    guards: Live | None = None
-    before: Shape | None = None
-    after: Shape | None = None
-
-    # Of a job:
-    record: Live | None = None
-    doomed: tuple[Live, ...] = ()
-    submission: Submission | None = None
-    code: Code | None = None
-
-    # Of a shared cluster: it is acquired for itself, not just by the jobs that run on it.
-    direct: bool = False
+# How long a cluster may take to be ready, unless what `uses` it says otherwise.
+START_SECONDS = 1800
+CREATES, REMOVES = (Action.CREATE, Action.REPLACE), (Action.DELETE, Action.RELEASE)
+_VERBS = {
+    Action.CREATE: ("create",),
+    Action.UPDATE: ("update",),
+    Action.REPLACE: ("delete", "create"),
+    Action.DELETE: ("delete",),
+}
 
 
 @frozen
@@ -67,7 +41,6 @@ class Change:
     action: Action
     # The live name.
     name: str
-    _work: Work = field(repr=False, eq=False, alias="work")
     reason: str = ""
     fields: tuple[FieldChange, ...] = ()
     # What is created, in short.
@@ -84,5 +57,66 @@ class Change:
         return ["delete", "create"] if self.action is Action.REPLACE else [self.action.value]
 
 
-def work_of(change: Change) -> Work:
-    return change._work
+@frozen(kw_only=True, repr=False)
+class Planned(Change, ABC):
+    """Each kind has subclasses, which add what its steps need."""
+
+    # It stands for a run of the user's work, which its step may submit and wait for.
+    is_run: ClassVar[bool] = False
+    # It installs what enforces the rules of the `swept` changes.
+    sweeps: ClassVar[bool] = False
+
+    # The object that the address stands for now.
+    live: Live | None = None
+    # The live dependencies, which order its deletion.
+    needed: tuple[str, ...] = ()
+    # Apply waits for it, although nothing is to be written.
+    wait: bool = False
+    # It has a rule that only a sweep enforces.
+    swept: bool = False
+    # The cluster that has to be idle for this change.
+    guards: Live | None = None
+    # Ray's ids of failed runs that it stops. They do not make a cluster busy.
+    ends: frozenset[str] = frozenset()
+    # The addresses that it is about to start work on, and how long it waits for each to be ready.
+    uses: Mapping[str, float] = field(factory=dict)
+    before: Shape | None = None
+    after: Shape | None = None
+
+    @abstractmethod
+    def permissions(self) -> Iterable[tuple[str, str]]:
+        """Each (verb, kind of object) that its steps need."""
+
+    @abstractmethod
+    def fingerprint(self) -> object:
+        """What a saved plan relies on: no status, no version, nothing of the autoscaler's."""
+
+    @abstractmethod
+    def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
+        """Its fields for the plan's JSON, with secrets masked."""
+
+    def documents(self, dialect: Dialect, bundle_sizes: dict[str, int]) -> Iterable[Body]:
+        """What `render` prints for it. `bundle_sizes` has the code that is printed already."""
+        return ()
+
+    def left_undone(self) -> Iterable[str]:
+        """What kubectl alone would not do with those documents."""
+        return ["has rules that are left to `rayinfra reap`"] * self.swept
+
+    def headline(self, usual: str) -> str:
+        """What follows its address in the plan."""
+        return usual
+
+    def builds(self, used: bool) -> bool:
+        """Whether there is anything to build. `used`: another change `uses` it."""
+        return self.action is not Action.NO_OP or self.wait
+
+    @property
+    def tears_down(self) -> bool:
+        return self.action is Action.REPLACE or self.action in REMOVES
+
+    def writes_to(self, kind: str) -> list[tuple[str, str]]:
+        return [(verb, kind) for verb in _VERBS[self.action]]
+
+    def shown(self) -> Change:
+        return Change(*(getattr(self, name) for name in Change.__match_args__))

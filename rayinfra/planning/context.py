@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from attrs import frozen
 
 from rayinfra.lifecycle.claims import Claim, Claims
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, Live
+from rayinfra.lifecycle.live import RECORD, STAMP, WORKLOADS, Live
 from rayinfra.lifecycle.stamps import Stamp
-from rayinfra.planning.changes import Change
+from rayinfra.planning.changes import Planned
 from rayinfra.planning.diff import declared_keys
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
@@ -64,12 +65,11 @@ class Context:
         self.stack, self.graph, self.snapshot, self.dialect = stack, graph, snapshot, dialect
         self.options, self.code, self.home, self.offline = options, code, home, offline
         # The changes of declared resources so far, by address.
-        self.planned: dict[str, Change] = {}
+        self.planned: dict[str, Planned] = {}
         # This stack's objects and claims, by address.
         self.owned: dict[str, list[Live]] = defaultdict(list)
         self.claims: dict[str, list[tuple[Live, Claim]]] = defaultdict(list)
-        # Shared clusters that an earlier resource of this plan creates.
-        self.starting: set[str] = set()
+        self._zips: dict[str, Callable[[], bytes]] = {}
         for objects in snapshot.objects.values():
             for live in objects.values():
                 self._index(live)
@@ -82,7 +82,7 @@ class Context:
             return
         if self.owns(live) and live.stamp.address != INVENTORY_ADDRESS:
             self.owned[live.stamp.address].append(live)
-        elif live.kind == CLUSTER and not live.stamp.stack and not live.deleting:
+        elif not live.stamp.stack and not live.deleting:
             try:
                 claims: Iterable[Claim] = Claims.of(live).claims
             except RayInfraError:
@@ -101,12 +101,20 @@ class Context:
             resource.address,
             rendered.kind,
             rendered.name,
-            home="" if rendered.kind in (CLUSTER, JOB) else self.home,
+            home="" if rendered.kind in WORKLOADS else self.home,
             depends_on=self.graph.stored_needs(resource.address),
             prevent_destroy=resource.prevent_destroy,
             fields=declared_keys(self.dialect, rendered),
             **policies,
         )
+
+    def zipped(self, address: str) -> Callable[[], bytes]:
+        code = self.code.get(address)
+        return self._zips.setdefault(code.digest, cache(code.zip)) if code else bytes
+
+    @property
+    def removal_reason(self) -> str:
+        return "" if self.options.destroy else "it is no longer declared"
 
     def refuse_if_protected(self, address: str, stored: Sequence[Stamp | Claim], what: str) -> None:
         declared = self.graph.resources.get(address)

@@ -9,11 +9,11 @@ from typing import Any
 from attrs import evolve, field, frozen
 
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.live import CLUSTER, JOB, Live, Shape
+from rayinfra.lifecycle.live import WORKLOADS, Live, Shape
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.planning import body_trees
+from rayinfra.planning.expiry_rules import describe_stages
 from rayinfra.planning.ignore_changes import Ignored
-from rayinfra.planning.rules import describe_stages
 from rayinfra.protocols import Body, Dialect, Effect, Field, Path, Rendered
 from rayinfra.resources.units import amount
 
@@ -87,13 +87,13 @@ def compare(dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored) 
     for path, before, after, root in body_trees.differences(desired, present, stamped):
         known = dialect.field(live.kind, path, live.body)
         # Servers leave out a false or a zero in kinds whose defaults are not known here.
-        omitted = before is None and after in (False, 0) and live.kind not in (CLUSTER, JOB)
+        omitted = before is None and after in (False, 0) and live.kind not in WORKLOADS
         if _same(before, after, known) or (omitted and body_trees.holds(stamped, path)):
             continue
         effect = _effect(dialect, known, root, rendered, live)
         if effect is Effect.IGNORED or ignored.covers(known.name, path):
             continue
-        bound = _is_worker_field(known.name, rendered) and _is_size(known.name) and root == path
+        bound = _is_worker_field(known.name, live) and _is_size(known.name) and root == path
         fixed = bound and not live.cluster.shape.autoscaling
         if fixed and ignored.covers((*known.name[:2], "replicas")):
             continue  # a fixed group's bounds only repeat its replicas
@@ -102,10 +102,10 @@ def compare(dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored) 
         )
         changes.append((known.name, change))
         # What a group holds when it goes does not matter, and the autoscaler may yet change it.
-        goes = _is_worker_field(known.name, rendered) and known.name[1] not in _groups(rendered)
+        goes = _is_worker_field(known.name, live) and known.name[1] not in _groups(rendered)
         edits[root] = "removed" if goes else digest([edits.get(root), path, before, after])
     names = {name for name, _ in changes}
-    shape = _shape_after(live, rendered.shape, names) if live.kind == CLUSTER else None
+    shape = _shape_after(live, rendered.shape, names) if live.cluster_status else None
     return Diff(tuple(change for _, change in changes), edits, shape)
 
 
@@ -123,8 +123,8 @@ def _groups(rendered: Rendered) -> Collection[str]:
     return rendered.shape.workers if rendered.shape else ()
 
 
-def _is_worker_field(name: Path, rendered: Rendered) -> bool:
-    return rendered.kind == CLUSTER and name[0] == "workers"
+def _is_worker_field(name: Path, live: Live) -> bool:
+    return live.cluster_status is not None and name[0] == "workers"
 
 
 def _is_size(name: Path) -> bool:
@@ -132,7 +132,7 @@ def _is_size(name: Path) -> bool:
 
 
 def _effect(dialect: Dialect, known: Field, root: Path, rendered: Rendered, live: Live) -> Effect:
-    if not _is_worker_field(known.name, rendered) or rendered.shape is None:
+    if not _is_worker_field(known.name, live) or rendered.shape is None:
         return known.effect
     shape, group = live.cluster.shape, known.name[1]
     if group not in shape.workers or group not in rendered.shape.workers:

@@ -7,9 +7,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from rayinfra.resources.base import Resource, address_of
-from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
+from rayinfra.resources.contents import Contents, contents
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job
 from rayinfra.resources.pods import SecretRef
 
 # Imported where it is used, so that `import rayinfra` and `--help` stay quick.
@@ -27,7 +26,8 @@ class Graph:
 
         self.listed = frozenset(resource.address for resource in listed)
         found = _collect(listed)
-        self.needs = {address: _needs(resource, found) for address, resource in found.items()}
+        self.contents = {address: contents(resource) for address, resource in found.items()}
+        self.needs = {a: _needs(r, self.contents[a], found) for a, r in found.items()}
         self._edges: nx.DiGraph[str] = nx.DiGraph()
         self._edges.add_nodes_from(found)
         self._edges.add_edges_from((n, a) for a, needs in self.needs.items() for n in needs)
@@ -44,12 +44,15 @@ class Graph:
     def with_dependencies(self, addresses: Iterable[str]) -> set[str]:
         return reachable(self._edges.reverse(copy=False), addresses)
 
+    def dependents(self, address: str) -> Iterator[str]:
+        return self._edges.successors(address)
+
     def stored_needs(self, address: str) -> tuple[str, ...]:
-        """What to stamp. An ExistingCluster has no stamp, so its needs go to its dependents."""
+        """What to stamp. The needs of what has no stamp go to its dependents."""
         needs, pending = set(), list(self.needs[address])
         while pending:
             need = pending.pop()
-            if need not in needs and isinstance(self.resources[need], ExistingCluster):
+            if need not in needs and not self.contents[need].stamped:
                 pending += self.needs[need]
             needs.add(need)
         return tuple(sorted(needs))
@@ -79,30 +82,6 @@ def suggest(unknown: str, known: Collection[str]) -> str:
     return f"Did you mean {close[0]}?" if close else "`rayinfra graph` lists the addresses."
 
 
-def spec_of(resource: Resource) -> ClusterSpec | None:
-    """The spec of the cluster that the resource itself brings about."""
-    if isinstance(resource, Cluster | SharedCluster):
-        return resource.spec
-    own = resource.cluster if isinstance(resource, Job) else None
-    return own if isinstance(own, ClusterSpec) else None
-
-
-def env_values(resource: Resource) -> Iterator[str | SecretRef]:
-    spec = spec_of(resource)
-    if spec:
-        yield from spec.env.values()
-        for node in nodes(spec):
-            yield from node.env.values()
-    if isinstance(resource, Job):
-        yield from resource.env.values()
-        yield from resource.submitter.env.values()
-
-
-def _references(resource: Resource) -> list[Resource | str]:
-    cluster = resource.cluster if isinstance(resource, Job) else None
-    return [*resource.depends_on, *([cluster] if isinstance(cluster, Resource) else [])]
-
-
 def _collect(listed: Sequence[Resource]) -> dict[str, Resource]:
     found: dict[str, Resource] = {}
     for resource in listed:
@@ -110,7 +89,7 @@ def _collect(listed: Sequence[Resource]) -> dict[str, Resource]:
             raise _duplicate(resource)
     pending, seen = list(found.values()), {id(resource) for resource in listed}
     for resource in pending:
-        for other in _references(resource):
+        for other in (*resource.depends_on, *contents(resource).uses):
             if isinstance(other, Resource) and id(other) not in seen:
                 seen.add(id(other))
                 pending.append(other)
@@ -128,16 +107,15 @@ def _duplicate(resource: Resource) -> DeclarationError:
     )
 
 
-def _needs(resource: Resource, found: Mapping[str, Resource]) -> tuple[str, ...]:
-    needs = [address_of(other) for other in _references(resource)]
+def _needs(resource: Resource, held: Contents, found: Mapping[str, Resource]) -> tuple[str, ...]:
+    needs = [address_of(other) for other in (*resource.depends_on, *held.uses)]
     for need in needs:
         if need not in found:
             raise DeclarationError(
                 f"{resource.address} depends on {need!r}, which the stack does not hold. "
                 + suggest(need, found)
             )
-    spec = spec_of(resource)
-    secrets = [value.name for value in env_values(resource) if isinstance(value, SecretRef)]
-    secrets += spec.image_pull_secrets if spec else ()
+    secrets = [value.name for value in held.env_values() if isinstance(value, SecretRef)]
+    secrets += [name for spec in held.specs for name in spec.image_pull_secrets]
     needs += [address for name in secrets if (address := f"secret.{name}") in found]
     return tuple(dict.fromkeys(needs))

@@ -2,31 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from fnmatch import fnmatchcase
 
 from attrs import fields
 
 from rayinfra.protocols import Path
 from rayinfra.resources.base import Resource
-from rayinfra.resources.clusters import Cluster, ClusterSpec
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job
-from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import GPU_RESOURCE, WorkerGroup
 
 _EVERYTHING = ("*", "all")
-_NOT_FIELDS = {"name", "spec", "adopt", "ignore_changes", "prevent_destroy"}
-_ROLE_FIELDS = {field.name for field in fields(WorkerGroup)} - _NOT_FIELDS
-_CLUSTER_FIELDS = {
-    *_ROLE_FIELDS,
-    *(field.name for kind in (Cluster, ClusterSpec) for field in fields(kind)),
-    *("metadata", "headGroupSpec", "workerGroupSpecs", "autoscalerOptions"),
-} - _NOT_FIELDS
-_JOB_FIELDS = {
-    *("entrypoint", "working_dir", "runtime_env", "env", "image", "triggers", "depends_on"),
-    *("labels", "annotations", "metadata", "deletion", "timeout", "start_timeout", "retries"),
-}
+NOT_FIELDS = {"name", "spec", "adopt", "ignore_changes", "prevent_destroy"}
+ROLE_FIELDS = {field.name for field in fields(WorkerGroup)} - NOT_FIELDS
 
 
 def _plain(name: str) -> str:
@@ -36,15 +24,14 @@ def _plain(name: str) -> str:
 class Ignored:
     """A pattern is a field's name as a plan shows it, or a start of one. `*` is any part."""
 
-    def __init__(self, resource: Resource) -> None:
+    def __init__(self, resource: Resource, known: Set[str] = frozenset()) -> None:
+        """Given the `known` fields, it refuses a pattern that names none."""
         self._patterns = [
             "*" if pattern in _EVERYTHING else _plain(pattern)
             for pattern in resource.ignore_changes
         ]
-        if not isinstance(resource, Manifest):
-            known = _JOB_FIELDS if isinstance(resource, Job) else _CLUSTER_FIELDS
-            for pattern in self._patterns:
-                _check(pattern, known, whole_only=isinstance(resource, Job))
+        for pattern in self._patterns if known else ():
+            _check(pattern, known, whole_only="head" not in known)
 
     def covers(self, name: Sequence[str], path: Path = ()) -> bool:
         return bool(self._patterns) and any(
@@ -54,11 +41,11 @@ class Ignored:
         )
 
 
-def _check(pattern: str, known: set[str], whole_only: bool) -> None:
+def _check(pattern: str, known: Set[str], whole_only: bool) -> None:
     parts = pattern.split(".")
     in_role = parts[{"head": 1, "workers": 2}.get(parts[0], len(parts)) :]
     unknown = "*" not in parts[0] and parts[0] not in known
-    unknown |= bool(in_role) and "*" not in in_role[0] and in_role[0] not in _ROLE_FIELDS
+    unknown |= bool(in_role) and "*" not in in_role[0] and in_role[0] not in ROLE_FIELDS
     unknown |= (
         whole_only and len(parts) > 1 and parts[0] not in ("labels", "annotations", "metadata")
     )

@@ -7,10 +7,9 @@ from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
 
-from rayinfra.lifecycle.live import JOB
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning import presenting
-from rayinfra.planning.changes import REAPER, SHARED, Action, Change, work_of
+from rayinfra.planning.changes import REMOVES, Action, Change, Planned
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, StalePlanError
 from rayinfra.protocols import Dialect, Target
@@ -24,12 +23,14 @@ class Basis:
     dialect: Dialect
     options: Options
     # All changes, no-ops included.
-    changes: Sequence[Change]
+    changes: Sequence[Planned]
     needs: Mapping[str, Sequence[str]]
     # The stack declares nothing, and this is no destroy.
     emptied: bool = False
     # An interrupted apply has left something behind that is no resource.
     untidy: bool = False
+    # The starts of addresses at which someone else may do what a saved plan had to do.
+    lapsing: tuple[str, ...] = ()
 
 
 @frozen
@@ -46,7 +47,9 @@ class Plan:
     @property
     def changes(self) -> list[Change]:
         """Without the resources that stay as they are."""
-        return [change for change in self._basis.changes if change.action is not Action.NO_OP]
+        return [
+            change.shown() for change in self._basis.changes if change.action is not Action.NO_OP
+        ]
 
     @property
     def has_changes(self) -> bool:
@@ -114,15 +117,15 @@ class Approval:
         basis = basis_of(plan)
         digests = {}
         for change in basis.changes:
-            if facts := _relied_on(change):
-                removal = change.action in (Action.DELETE, Action.RELEASE)
+            if facts := change.fingerprint():
+                removal = change.action in REMOVES
                 key = (
                     f"{change.address} ({change.action} {change.name})"
                     if removal
                     else change.address
                 )
                 digests[key] = digest([salt, facts], 24)
-        awaited = [c.name for c in basis.changes if work_of(c).kind == JOB and work_of(c).wait]
+        awaited = [c.name for c in basis.changes if c.is_run and c.wait]
         options = Options(
             basis.options.target, basis.options.replace, basis.options.destroy, tuple(awaited)
         )
@@ -135,8 +138,7 @@ class Approval:
                 f"the plan is for stack {self.stack} on {self.target}, but the target is now stack "
                 f"{now.stack} on {now.target}. Plan again."
             )
-        # A claim that has expired, or a reaper that someone has installed, leaves less to do.
-        done = ("reaper.", "shared_cluster.")
+        done = basis_of(fresh).lapsing
         changed = [key for key, value in now.digests.items() if self.digests.get(key) != value]
         changed += [
             key for key in self.digests if key not in now.digests and not key.startswith(done)
@@ -147,25 +149,3 @@ class Approval:
                 f"the plan is stale: the declaration, the code or the live object of "
                 f"{', '.join(changed[:5])}{more} has changed since it was made. Plan again."
             )
-
-
-def _relied_on(change: Change) -> object:
-    """No status, no version and nothing that the autoscaler writes."""
-    work = work_of(change)
-    if work.kind == REAPER:
-        return None if change.action is Action.NO_OP else "install"
-    stamp = work.stamp.encode() if work.stamp else None
-    body = work.rendered.body if work.rendered else None
-    if work.kind == SHARED:
-        # Create against reuse is settled at apply.
-        shared = work.resource
-        claim = shared and [shared.prevent_destroy, work.needed, dict(shared.annotations)]
-        facts = [change.name.rpartition("-")[0], work.stamp and work.stamp.idle_ttl, claim]
-        return None if change.action is Action.NO_OP else facts
-    edits = sorted(work.diff.edits.values())
-    if work.kind == JOB:
-        # Whether the earlier run is still there to be deleted does not matter.
-        action = Action.CREATE if change.action is Action.REPLACE else change.action
-        return [action, change.name, stamp, body, edits]
-    uid = work.live.uid if work.live and change.action is not Action.CREATE else None
-    return [change.action, uid, stamp, body, edits]

@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from rayinfra.lifecycle.live import CLUSTER, JOB, Shape
+from rayinfra.lifecycle.live import Shape
 from rayinfra.lifecycle.version import __version__
-from rayinfra.planning.changes import SHARED, Action, Change, work_of
-from rayinfra.planning.diff import SENSITIVE, FieldChange, flat_fields
+from rayinfra.planning.changes import REMOVES, Action, Planned
+from rayinfra.planning.diff import SENSITIVE, FieldChange
 from rayinfra.planning.summaries import plural
 from rayinfra.protocols import Dialect, Effect
 
@@ -45,14 +45,14 @@ def printable(text: str) -> str:
 
 
 def lines(
-    stack: str, target: str, changes: Sequence[Change], warnings: Sequence[str]
+    stack: str, target: str, changes: Sequence[Planned], warnings: Sequence[str]
 ) -> list[Line]:
     found = [Line(f"Stack {stack} on {target}", "bold"), Line("")]
     under_way = []
     for change in changes:
         if change.action is not Action.NO_OP:
             found += [*_change(change), Line("")]
-        elif work_of(change).wait and change.reason:
+        elif change.wait and change.reason:
             under_way.append(change)
     found += [line for change in under_way[:_MOST_UNDER_WAY] for line in _change(change)]
     if len(under_way) > _MOST_UNDER_WAY:
@@ -63,14 +63,9 @@ def lines(
     return [Line(printable(text), style) for text, style in found]
 
 
-def _change(change: Change) -> Iterator[Line]:
+def _change(change: Planned) -> Iterator[Line]:
     symbol, colour, verb = _LOOKS[change.action]
-    kind = work_of(change).kind
-    if kind == JOB and change.action in (Action.CREATE, Action.REPLACE):
-        verb = f"will run{' again' if change.reason else ''} as {change.name}"
-    elif kind == SHARED and verb:
-        verb += f" as {change.name}" if change.action is Action.CREATE else f" {change.name}"
-    heading = f"{symbol:>3} {change.address} {verb}".rstrip()
+    heading = f"{symbol:>3} {change.address} {change.headline(verb)}".rstrip()
     yield Line(heading + (f": {change.reason}" if change.reason else ""), colour)
     width = max(map(len, change.summary), default=0)
     for name, value in change.summary.items():
@@ -120,20 +115,22 @@ def _at_most(shape: Shape) -> Shape:
     )
 
 
-def capacity(changes: Sequence[Change]) -> dict[str, dict[str, float]]:
+def capacity(changes: Sequence[Planned]) -> dict[str, dict[str, float]]:
     """The CPUs and GPUs that the changes add, free, and may add by autoscaling."""
     totals = {side: {"cpu": 0.0, "gpu": 0.0} for side in ("adds", "frees", "may_add")}
-    for work in map(work_of, changes):
-        for resource in ("cpu", "gpu") if work.before or work.after else ():
-            before, after = (s.total(resource) if s else 0 for s in (work.before, work.after))
-            old, new = (_at_most(s).total(resource) if s else 0 for s in (work.before, work.after))
+    for change in changes:
+        for resource in ("cpu", "gpu") if change.before or change.after else ():
+            before, after = (s.total(resource) if s else 0 for s in (change.before, change.after))
+            old, new = (
+                _at_most(s).total(resource) if s else 0 for s in (change.before, change.after)
+            )
             totals["adds"][resource] += max(0, after - before)
             totals["frees"][resource] += max(0, before - after)
             totals["may_add"][resource] += max(0, new - old - max(0, after - before))
     return {side: {r: round(n, 3) for r, n in sums.items()} for side, sums in totals.items()}
 
 
-def _counts(changes: Sequence[Change]) -> dict[str, int]:
+def _counts(changes: Sequence[Planned]) -> dict[str, int]:
     actions = Counter(change.action for change in changes)
     return {
         "add": actions[Action.CREATE] + actions[Action.REPLACE],
@@ -144,7 +141,7 @@ def _counts(changes: Sequence[Change]) -> dict[str, int]:
     }
 
 
-def _summary(changes: Sequence[Change]) -> Iterator[Line]:
+def _summary(changes: Sequence[Planned]) -> Iterator[Line]:
     counts = _counts(changes)
     if not any(counts.values()):
         yield Line("No changes. What is live matches the declaration.", "bold")
@@ -183,7 +180,7 @@ def _for_diff(text: str) -> str:
 
 
 def document(
-    stack: str, target: str, changes: Sequence[Change], dialect: Dialect
+    stack: str, target: str, changes: Sequence[Planned], dialect: Dialect
 ) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
@@ -195,13 +192,8 @@ def document(
     }
 
 
-def _resource_change(change: Change, dialect: Dialect) -> dict[str, Any]:
-    work = work_of(change)
-    kind = CLUSTER if work.kind == SHARED else work.kind
-    source = work.rendered or work.live
-    fields = {"name": change.name, **(flat_fields(dialect, kind, source.body) if source else {})}
-    if work.kind == JOB:
-        fields.update(change.summary)
+def _resource_change(change: Planned, dialect: Dialect) -> dict[str, Any]:
+    fields = {"name": change.name, **change.attributes(dialect)}
     sides = {
         side: {
             name: value
@@ -213,8 +205,8 @@ def _resource_change(change: Change, dialect: Dialect) -> dict[str, Any]:
         }
         for side in ("before", "after")
     }
-    if work.doomed:
-        sides["before"] = {"name": work.doomed[-1].name}
+    if change.is_run and change.live and change.action in (Action.REPLACE, Action.DELETE):
+        sides["before"] = {"name": change.live.name}
     category, _, name = change.address.partition(".")
     return {
         "address": change.address,
@@ -224,7 +216,7 @@ def _resource_change(change: Change, dialect: Dialect) -> dict[str, Any]:
         "change": {
             "actions": change.actions,
             "before": None if change.action is Action.CREATE else sides["before"],
-            "after": None if change.action in (Action.DELETE, Action.RELEASE) else sides["after"],
+            "after": None if change.action in REMOVES else sides["after"],
             "replace_paths": [[c.name] for c in change.fields if c.forces_replacement],
         },
         "rules": list(change.rules),

@@ -7,11 +7,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from rayinfra.planning.diff import SENSITIVE
-from rayinfra.planning.graph import env_values, spec_of
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import nodes
-from rayinfra.resources.jobs import Job
-from rayinfra.resources.manifests import SECRET_KIND, Manifest, manifest_kind, secret_values
+from rayinfra.resources.contents import Contents, contents
+from rayinfra.resources.manifests import SECRET_KIND, manifest_kind, secret_values
 
 # Masking shorter values, such as "1" or "true", would garble every message.
 _SHORTEST_MASKED = 8
@@ -32,20 +31,18 @@ def _texts(tree: Any, under_env: bool = True) -> Iterator[str]:
         yield tree
 
 
-def _declared(resource: Resource) -> Iterator[str]:
-    yield from (value for value in env_values(resource) if isinstance(value, str))
-    spec = spec_of(resource)
-    for node in nodes(spec) if spec else ():
+def _declared(held: Contents) -> Iterator[str]:
+    yield from (value for value in held.env_values() if isinstance(value, str))
+    for node in (node for spec in held.specs for node in nodes(spec)):
         yield from _texts([node.pod_template, node.overrides], under_env=False)
-    if isinstance(resource, Job):
-        yield from _texts(resource.runtime_env.get("env_vars"))
+    for runtime_env in held.runtime_envs:
+        yield from _texts(runtime_env.get("env_vars"))
         # Package names stay readable in errors. An address may carry credentials.
-        addresses = _texts([resource.runtime_env, resource.working_dir])
-        yield from (text for text in addresses if "://" in text)
-    if isinstance(resource, Manifest):
-        yield from _texts(resource.body, under_env=False)
-        if manifest_kind(resource) == SECRET_KIND:
-            for value in secret_values(resource.body).values():
+        yield from (text for text in _texts(runtime_env) if "://" in text)
+    for manifest in held.manifests:
+        yield from _texts(manifest.body, under_env=False)
+        if manifest_kind(manifest) == SECRET_KIND:
+            for value in secret_values(manifest.body).values():
                 yield from (value.decode(errors="replace"), base64.b64encode(value).decode())
 
 
@@ -57,7 +54,7 @@ class Secrets:
     @property
     def values(self) -> set[str]:
         if self._values is None:
-            self._values = {value for r in self._resources for value in _declared(r) if value}
+            self._values = {v for r in self._resources for v in _declared(contents(r)) if v}
         return self._values
 
     def mask(self, message: str) -> str:
@@ -68,8 +65,8 @@ class Secrets:
 
     def overlaps(self, text: str) -> bool:
         """Whether this text is a secret, a part of one, or holds one."""
-        jobs = [resource for resource in self._resources if isinstance(resource, Job)]
-        values = {*self.values, *(t for job in jobs for t in _texts(job.runtime_env))}
+        envs = [env for r in self._resources for env in contents(r).runtime_envs]
+        values = {*self.values, *_texts([{**env, "working_dir": None} for env in envs])}
         return any(
             text == value or (min(len(text), len(value)) >= 4 and (text in value or value in text))
             for value in values

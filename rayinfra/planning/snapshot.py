@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from attrs import field, frozen
 
-from rayinfra.lifecycle.live import DATA, RECORD, STAMP, Live
+from rayinfra.lifecycle.live import BUNDLE, DATA, RECORD, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
 from rayinfra.planning.errors import PlanError
 
@@ -28,9 +28,18 @@ class Snapshot:
         return self.objects.get(kind, {}).values()
 
 
+def bundle_marks(stack: str, name: str) -> dict[str, str]:
+    return {STAMP: Stamp(stack, BUNDLE, BUNDLE, name).encode()}
+
+
 def inventory_name(stack: str) -> str:
     """The record of the kinds of manifest that a stack has used: where to look for its objects."""
     return f"rayinfra-stack-{stack}"
+
+
+def is_inventoried(kind: str) -> bool:
+    """Whether a plan finds objects of this kind only by the inventory."""
+    return "/" in kind
 
 
 def inventory_marks(stack: str, kinds: Iterable[str]) -> dict[str, str]:

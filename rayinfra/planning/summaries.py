@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from rayinfra.resources.clusters import ClusterSpec, autoscales
-from rayinfra.resources.code import Code
-from rayinfra.resources.jobs import Job, local_folder
-from rayinfra.resources.pods import GPU_RESOURCE, Role, Submitter, bounds, sizes
+from rayinfra.resources.pods import GPU_RESOURCE, Role, bounds, sizes
 from rayinfra.resources.units import amount
 
 
@@ -13,7 +11,7 @@ def plural(count: float, noun: str) -> str:
     return f"{count:g} {noun}{'' if count == 1 else 's'}"
 
 
-def _role(role: Role) -> str:
+def of_role(role: Role) -> str:
     requests, limits = sizes(role)
     parts = []
     for name, quantity in {**limits, **requests}.items():
@@ -26,21 +24,10 @@ def _role(role: Role) -> str:
 
 def of_spec(spec: ClusterSpec) -> dict[str, str]:
     lines = {"image": spec.image} if spec.image else {}
-    lines["head"] = _role(spec.head)
+    lines["head"] = of_role(spec.head)
     for group in spec.workers:
         replicas, least, most = bounds(group)
         count = f"{least} to {most}" if autoscales(spec) and least != most else str(replicas)
         hosts = f" x {group.num_hosts} hosts" if group.num_hosts > 1 else ""
-        lines[f"workers.{group.name}"] = f"{count}{hosts} x ({_role(group)})"
+        lines[f"workers.{group.name}"] = f"{count}{hosts} x ({of_role(group)})"
     return lines
-
-
-def of_job(job: Job, code: Code | None) -> dict[str, str]:
-    lines = {"entrypoint": job.entrypoint}
-    if code:
-        lines["working_dir"] = f"{local_folder(job)} ({plural(len(code.files), 'file')})"
-    if job.submitter != Submitter() and not job.submitter.native:
-        lines["submitter"] = _role(job.submitter)
-    if isinstance(job.cluster, ClusterSpec):
-        return {**lines, "cluster": "its own", **of_spec(job.cluster)}
-    return {**lines, "cluster": job.cluster.address}

@@ -8,11 +8,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 from rayinfra import Job, SharedCluster
-from rayinfra.applying import submitting
-from rayinfra.applying.session import Session, Settings
+from rayinfra.applying.step import Settings, Step
+from rayinfra.kinds.job import submitting
 from rayinfra.lifecycle.live import CLUSTER, JOB
 from rayinfra.lifecycle.sweep import sweep
-from rayinfra.planning.changes import work_of
+from rayinfra.planning.plan import basis_of
 from rayinfra.planning.secrets import Secrets
 
 CLAIMER_STEPS = [("get", CLUSTER), ("annotate", CLUSTER), ("create", JOB), ("annotate", CLUSTER)]
@@ -84,7 +84,7 @@ def race(target, number, order):
     target.until_quiet(name)
     first = target.cluster(name)
     stack = target.stack(Job("work", "true", pool, start_timeout=None))
-    work = work_of(stack.plan().changes[-1])
+    change = basis_of(stack.plan()).changes[-1]
     turns = Turns(order)
     claimer = Stepping(target.backend, "claimer", CLAIMER_STEPS, turns)
     reaper = Stepping(target.backend, "reaper", REAPER_STEPS, turns)
@@ -93,13 +93,11 @@ def race(target, number, order):
     )
 
     def claim():
-        session = Session(claimer, stack.name, Settings(unlocked=True), Secrets([]))
-        session.stored_needs[pool.address] = ()
-        try:
-            return submitting.submit(session, work, work.stamp, [])
-        finally:
-            turns.taken("claimer", finished=True)
-            session.close()
+        with Step.open(claimer, stack.name, Settings(unlocked=True), Secrets([])) as step:
+            try:
+                return submitting.submit(step.at(change.address), change, change.stamp, [])
+            finally:
+                turns.taken("claimer", finished=True)
 
     def reap():
         try:

@@ -3,9 +3,11 @@
 import os
 
 from rayinfra import ClusterSpec, Head, SharedCluster, WorkerGroup
+from rayinfra.kinds.job.identity import job_name
+from rayinfra.kinds.shared_cluster.identity import shared_name
 from rayinfra.lifecycle.stamps import Run
-from rayinfra.planning.changes import work_of
-from rayinfra.planning.identity import bundle_name, job_name, shared_name
+from rayinfra.planning.hashing import bundle_name
+from rayinfra.planning.plan import basis_of
 from rayinfra.resources.code import CodeReader
 from tests.formats.declared import IMAGE, resources, write_code
 from tests.planning.memory import MemoryBackend
@@ -53,7 +55,7 @@ def test_promise_5_the_code_digest_is_pinned_and_ignores_times(tmp_path):
 def test_promise_5_job_names_and_identities_are_pinned(tmp_path):
     write_code(tmp_path)
     plan = MemoryBackend().stack(*resources({}), root=tmp_path).plan()
-    runs = {c.name: work_of(c).stamp.run.parts for c in plan.changes if "job." in c.address}
+    runs = {c.name: c.run.parts for c in basis_of(plan).changes if "job." in c.address}
     assert runs == {
         "demo-prepare-fd143f4c-1": {
             "entrypoint": "c616dbe0c7ea",

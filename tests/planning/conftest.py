@@ -1,6 +1,6 @@
 import pytest
 
-from rayinfra.applying.tracker import Tracker
+from rayinfra.applying.waiting import Tracker
 from tests.planning.memory import MemoryBackend
 
 

@@ -3,7 +3,7 @@
 import json
 
 from rayinfra import Head
-from rayinfra.planning import steps
+from rayinfra.planning import order
 from rayinfra.planning.plan import basis_of
 from tests.planning.declare import NEW_IMAGE, cluster, config, elastic, job, manifest
 
@@ -85,5 +85,5 @@ def test_a_chain_of_10000_needs_no_recursion(kuberay):
         last = config(f"link-{index}", depends_on=[last])
     plan = kuberay.plan(last)
     assert [change.name for change in plan.changes] == [f"link-{i}" for i in range(10_000)]
-    assert steps.order(plan.changes, basis_of(plan).needs).number_of_edges() == 9_999
+    assert order.order(basis_of(plan).changes, basis_of(plan).needs).number_of_edges() == 9_999
     assert "10000 to add" in plan.to_markdown()

@@ -5,7 +5,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from rayinfra.lifecycle.live import STAMP
-from rayinfra.planning.changes import work_of
+from rayinfra.planning.plan import basis_of
 from rayinfra_kuberay.store.objects import with_marks
 from tests.safety.declare import cluster, config, job
 from tests.sandbox.waiting import wait_for
@@ -13,15 +13,20 @@ from tests.sandbox.waiting import wait_for
 
 def test_promise_1_planning_only_lists_once_per_kind_for_10_or_1000(stack, proxy, server):
     def store(change):
-        work = work_of(change)
-        body = with_marks(work.kind, copy.copy(work.rendered.body), {STAMP: work.stamp.encode()})
+        body = with_marks(
+            "cluster", copy.copy(change.rendered.body), {STAMP: change.stamp.encode()}
+        )
         server.create("rayclusters", body)
 
     requests = {}
     for count in (10, 1000):
         declared = stack(config(), *(cluster(name=f"c{index}") for index in range(count)))
         with ThreadPoolExecutor(2) as pool:
-            list(pool.map(store, [c for c in declared.plan().changes if "cluster." in c.address]))
+            list(
+                pool.map(
+                    store, [c for c in basis_of(declared.plan()).changes if "cluster." in c.address]
+                )
+            )
         proxy.requests.clear()
         assert [change.address for change in declared.plan().changes] == ["configmap.settings"]
         requests[count] = list(proxy.requests)

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 
 from rayinfra import RayInfraError, Stack
-from rayinfra.applying import tracker
+from rayinfra.applying import waiting
 from rayinfra_kuberay import KubeRay
 from tests.safety.declare import cluster, pipeline
 from tests.safety.proxy import LOSE_RESPONSE, refusal
@@ -86,7 +86,7 @@ def _essence(item):
 
 @pytest.fixture
 def cycle(stack, proxy, server, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracker.Tracker, "pause", lambda *_: None)  # there is no pod to wait for
+    monkeypatch.setattr(waiting.Tracker, "pause", lambda *_: None)  # there is no pod to wait for
     for folder in ("old", "new"):
         (tmp_path / folder).mkdir()
         (tmp_path / folder / "run.py").write_text(f"print({folder!r})")

@@ -2,9 +2,9 @@ from typing import Any
 
 import click
 
-from rayinfra import standalone
 from rayinfra.cli.options import Where, file_argument, where_options
 from rayinfra.cli.output import say
+from rayinfra.commands.reap import reap as sweep_target
 from rayinfra.lifecycle.sweep import KEEP, Decision
 
 
@@ -22,7 +22,7 @@ def reap(where: Where, **options: Any) -> int:
         style = "red" if decision.failed else "dim" if decision.action == KEEP else ""
         say(f"{would}{decision}", style)
 
-    decisions = standalone.reap(where.provider(), on_decision=show, **options)
+    decisions = sweep_target(where.provider(), on_decision=show, **options)
     if all(decision.action == KEEP for decision in decisions):
         say("No reaper is installed." if options["uninstall"] else "Nothing is due.")
     return int(any(decision.failed for decision in decisions))

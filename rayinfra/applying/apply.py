@@ -1,0 +1,69 @@
+"""One apply, from the lock to the tidying up."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+
+from rayinfra.applying import bookkeeping
+from rayinfra.applying.events import EventKind
+from rayinfra.applying.lock import lock_name
+from rayinfra.applying.results import ApplyError, ApplyResult
+from rayinfra.applying.step import Step
+from rayinfra.applying.step_runner import Kinds, StepRunner
+from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.live import LOCK
+from rayinfra.planning.changes import Action
+from rayinfra.planning.plan import Approval, Plan, basis_of, refuse_unforced
+from rayinfra.planning.snapshot import is_inventoried
+from rayinfra.protocols import Backend
+
+
+def apply(
+    step: Step, kinds: Kinds, make_plan: Callable[[], Plan], approval: Approval | None
+) -> ApplyResult:
+    """Plan, and carry that out. With an approval, the plan has to be the one that was approved."""
+
+    def checked_plan() -> Plan:
+        plan = make_plan()
+        if approval:
+            approval.verify(plan)
+        if not step.settings.force:
+            refuse_unforced(plan)
+        return plan
+
+    # The first plan finds all that can be refused before anything is written, the lock included.
+    plan = checked_plan()
+    writes = plan.has_changes or basis_of(plan).untidy
+    _authorize(step.backend, plan)
+    locks = not step.settings.unlocked
+    if locks and (writes or step.backend.get(LOCK, lock_name(step.stack))):
+        with step.writing():
+            plan = checked_plan()
+    step.events.emit(EventKind.PLANNED, "", "the plan is made", plan)
+    manifests = any(is_inventoried(kind) for _, kind in _needs(plan))
+    try:
+        result = StepRunner(step, kinds, plan).run()
+    except ApplyError as error:
+        # A server's refusal may quote what it refused.
+        for cause in error.errors.values():
+            cause.args = tuple(step.events.mask(a) if type(a) is str else a for a in cause.args)
+        with contextlib.suppress(RayInfraError):  # the failure matters more
+            bookkeeping.tidy(step, manifests)
+        raise
+    bookkeeping.tidy(step, manifests or basis_of(plan).untidy)
+    return result
+
+
+def _needs(plan: Plan) -> set[tuple[str, str]]:
+    changes = (c for c in basis_of(plan).changes if c.action is not Action.NO_OP)
+    return {need for change in changes for need in change.permissions()}
+
+
+def _authorize(backend: Backend, plan: Plan) -> None:
+    if plan.has_changes:
+        backend.authorize(_needs(plan) | {(verb, LOCK) for verb in ("create", "update", "delete")})
+    if backend.reaper and any(
+        c.sweeps and c.action is not Action.NO_OP for c in basis_of(plan).changes
+    ):
+        backend.reaper.authorize()

@@ -1,0 +1,1 @@
+"""What users do with a stack besides planning and applying it, by the name of the command."""

@@ -1,0 +1,86 @@
+"""Using a cluster from this process."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+
+from rayinfra.applying.holds import Ticket
+from rayinfra.applying.step import Step
+from rayinfra.kinds.cluster.steps import until_ready
+from rayinfra.kinds.job.runs import submitted_runs
+from rayinfra.kinds.shared_cluster.planning import slots
+from rayinfra.kinds.shared_cluster.steps import acquire
+from rayinfra.lifecycle.live import CLUSTER, Live
+from rayinfra.planning.errors import PlanError
+from rayinfra.planning.graph import Graph
+from rayinfra.protocols import Backend, Connection
+from rayinfra.resources.base import Resource
+from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
+from rayinfra.resources.jobs import Job
+
+
+def hold(step: Step, graph: Graph, resource: Resource) -> Live:
+    """The resource's cluster, ready, and held until the step closes."""
+    purpose = "a connection"
+    if isinstance(resource, SharedCluster):
+        needs = graph.stored_needs(resource.address)
+        cluster, _ = acquire(step, resource, needs, purpose, is_session=True)
+        return until_ready(step, cluster)
+    found = find(step.backend, step.stack, resource)
+    stamp = found.stamp
+    # Someone else's cluster is written to only if a sweep could take it.
+    if stamp and (stamp.stack == step.stack or stamp.expires):
+        found = step.holds.take(Ticket(found.name, purpose, session=True)) or found
+    return found if found.cluster.provisioned else until_ready(step, found)
+
+
+def find(backend: Backend, stack: str, resource: Resource) -> Live:
+    """The live cluster of a resource. Nothing is created or claimed."""
+    names = []
+    if isinstance(resource, Cluster | ExistingCluster):
+        names = [resource.name]
+    elif isinstance(resource, SharedCluster):
+        usable, _ = slots(resource, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        names = [slot.rendered.name for slot in usable if slot.warm]
+    elif isinstance(resource, Job) and (
+        outcome := submitted_runs(backend, stack, resource.address).outcome
+    ):
+        names = [outcome.cluster_name]
+    cluster = backend.get(CLUSTER, names[0]) if names and names[0] else None
+    if cluster is None or cluster.deleting or cluster.cluster.shape.suspended:
+        raise PlanError(
+            f"{resource.address} has no running cluster on {backend.target.description}. "
+            "`rayinfra status` shows what runs, and `rayinfra apply` starts it."
+        )
+    return cluster
+
+
+@contextlib.contextmanager
+def credentials(connection: Connection) -> Iterator[None]:
+    """Ray's clients take the token only from the environment."""
+    settings = {
+        "RAY_AUTH_MODE": "token" if connection.token else "disabled",
+        "RAY_AUTH_TOKEN": connection.token,
+    }
+    before = {name: os.environ.get(name) for name in settings}
+    _set(settings)
+    try:
+        yield
+    finally:
+        _set(before)
+
+
+def _set(settings: dict[str, str | None]) -> None:
+    for name, value in settings.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
+    # If Ray is loaded already, it has read both, and offers no public way to read them again.
+    raylet = sys.modules.get("ray._raylet")
+    if raylet and hasattr(raylet, "AuthenticationTokenLoader"):
+        raylet.Config.initialize("")
+        raylet.AuthenticationTokenLoader.instance().reset_cache()

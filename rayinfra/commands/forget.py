@@ -1,0 +1,58 @@
+"""Giving up ownership, and deleting nothing."""
+
+from __future__ import annotations
+
+import contextlib
+
+from rayinfra.applying import bookkeeping
+from rayinfra.applying.step import Step
+from rayinfra.kinds.shared_cluster.steps import release
+from rayinfra.lifecycle.errors import Gone
+from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SETTLED, STAMP, Live
+from rayinfra.lifecycle.records import stamp_of
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planner import look
+from rayinfra.planning.context import Context
+from rayinfra.planning.errors import PlanError
+from rayinfra.planning.graph import Graph, suggest
+
+
+def forget(step: Step, graph: Graph, address: str) -> None:
+    backend = step.backend
+
+    def checked() -> Context:
+        context = look(backend, step.stack, graph)
+        if address not in (held := {*context.owned, *context.claims}):
+            hint = "" if address in graph.resources else f" {suggest(address, held)}"
+            raise PlanError(f"stack {step.stack} owns nothing at {address}.{hint}")
+        return context
+
+    checked()  # so that a mistake writes nothing
+    with step.writing():
+        context = checked()
+        for cluster, _ in context.claims.get(address, ()):
+            release(backend, step.stack, address, cluster.name)
+        for live in context.owned.get(address, ()):
+            _unstamp(step, live)
+        bookkeeping.tidy(step, kinds_too=True)
+
+
+def _unstamp(step: Step, planned: Live) -> None:
+    backend, run = step.backend, stamp_of(planned).run
+    if run and run.bundle and planned.kind != RECORD and not planned.job.state.finished:
+        raise PlanError(
+            f"{stamp_of(planned).address} is {planned.job.state}, and may still need its code, "
+            "which the stack keeps. Forget it once it has finished."
+        )
+
+    def attempt() -> None:
+        live = backend.get(planned.kind, planned.name)
+        if live is None or live.uid != planned.uid:
+            return
+        with contextlib.suppress(Gone):
+            if live.kind == RECORD:
+                backend.delete(live)
+            else:
+                backend.annotate(live, dict.fromkeys((STAMP, CLAIMS, IDLE_SINCE, SETTLED)))
+
+    retry_conflicts(attempt)

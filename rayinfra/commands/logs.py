@@ -1,0 +1,44 @@
+"""A job's log."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+
+from rayinfra.applying.results import Detached
+from rayinfra.applying.waiting import Tracker
+from rayinfra.kinds.job.runs import submitted_runs
+from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.live import Live
+from rayinfra.lifecycle.records import Outcome
+from rayinfra.protocols import Backend
+
+
+def log_lines(backend: Backend, stack: str, address: str, follow: bool) -> Iterator[str]:
+    """The whole log while the job exists, and its end after that."""
+    found = submitted_runs(backend, stack, address)
+    job, empty = found.job, True
+    if job:
+        until = _when_finished(backend, job) if follow and not job.job.state.finished else None
+        for line in backend.logs(job, until):
+            empty = False
+            yield line
+    recorded = Outcome.of_record(found.record) if found.record else None
+    if empty and recorded and (job is None or recorded.name == job.name):
+        yield from recorded.log_tail.splitlines()
+
+
+def _when_finished(backend: Backend, job: Live) -> threading.Event:
+    finished, tracker = threading.Event(), Tracker(backend, threading.Event())
+
+    def wait() -> None:
+        try:
+            any(current.job.state.finished for current in tracker.follow(job))
+        except (Detached, RayInfraError):
+            pass  # the log's own requests meet the same trouble, and report it
+        finally:
+            finished.set()
+            tracker.close()
+
+    threading.Thread(target=wait, daemon=True).start()
+    return finished

@@ -1,0 +1,1 @@
+"""`Cluster`: one that the stack owns."""

@@ -1,0 +1,1 @@
+"""`ExistingCluster`: someone else's, which has no steps."""

@@ -1,0 +1,60 @@
+"""A job's identity, which decides whether it runs again. Stored runs carry it: it never changes."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from rayinfra.lifecycle.stamps import Run, digest
+from rayinfra.planning.hashing import env_identity, said
+from rayinfra.resources.clusters import (
+    ClusterSpec,
+    ExistingCluster,
+    nodes,
+)
+from rayinfra.resources.code import Code
+from rayinfra.resources.jobs import Job, local_folder
+from rayinfra.resources.pods import Node
+
+_LONGEST_JOB_NAME = 47
+
+
+def _image(node: Node, spec: ClusterSpec) -> str | None:
+    """A container with no name, or with the role's, can set the image too."""
+    image = node.image or spec.image
+    for template in (node.pod_template, node.overrides.get("template") or {}):
+        for container in (template.get("spec") or {}).get("containers") or ():
+            if container.get("name") in (None, node.container_name, "ray-head", "ray-worker"):
+                image = container.get("image") or image
+    return image
+
+
+def job_parts(
+    stack: str, job: Job, code: Code | None, upstream: Mapping[str, str]
+) -> dict[str, str]:
+    """A digest of each part of a job's identity. `upstream` has the runs that it depends on."""
+    cluster, runtime_env = job.cluster, dict(job.runtime_env)
+    images: Sequence[str] = ()
+    if not isinstance(cluster, ExistingCluster):
+        spec = cluster if isinstance(cluster, ClusterSpec) else cluster.spec
+        images = sorted({_image(node, spec) or "" for node in nodes(spec)})
+    if local_folder(job) is not None:
+        runtime_env.pop("working_dir", None)
+        runtime_env.pop("excludes", None)
+    parts = said(
+        entrypoint=job.overrides.get("entrypoint") or job.entrypoint,
+        working_dir=code.digest if code else job.working_dir,
+        runtime_env=job.overrides.get("runtimeEnvYAML") or runtime_env,
+        env=env_identity(job.env),
+        image=images,
+        triggers=job.triggers,
+        depends_on=dict(upstream),
+    )
+    # Salted with the job, so that equal secrets in two jobs cannot be told from their stamps.
+    return {name: digest([stack, job.name, value], 12) for name, value in parts.items()}
+
+
+def job_name(stack: str, job: str, run: Run) -> str:
+    suffix = f"-{digest([stack, job, run.key], 8)}-{run.attempt}"
+    room = _LONGEST_JOB_NAME - len(suffix)
+    prefix = f"{stack[: max(room // 3, room - len(job) - 1)].rstrip('-')}-{job}"
+    return prefix[:room].rstrip("-") + suffix

@@ -1,0 +1,269 @@
+"""Planning jobs: each is submitted once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from attrs import evolve
+
+from rayinfra.kinds.existing_cluster.planning import require_existing
+from rayinfra.kinds.job import identity, wording
+from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun, RunChange
+from rayinfra.kinds.job.runs import Runs
+from rayinfra.kinds.named_object.planning import ObjectChange
+from rayinfra.kinds.shared_cluster.planning import first_slot
+from rayinfra.lifecycle.live import CLUSTER, JOB, JobState, Live
+from rayinfra.lifecycle.records import run_of, stamp_of
+from rayinfra.lifecycle.stamps import JOB_ITSELF, Run, Stage, Stamp
+from rayinfra.planning.changes import START_SECONDS, Action
+from rayinfra.planning.context import Context
+from rayinfra.planning.diff import Diff, compare, with_policies
+from rayinfra.planning.errors import PlanError
+from rayinfra.planning.expiry_rules import needs_sweep
+from rayinfra.planning.hashing import bundle_name
+from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.protocols import RETRIES, Rendered, Submission
+from rayinfra.resources.base import Resource
+from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
+from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import Job, stages
+from rayinfra.resources.units import seconds
+
+FIELDS = {
+    *("entrypoint", "working_dir", "runtime_env", "env", "image", "triggers", "depends_on"),
+    *("labels", "annotations", "metadata", "deletion", "timeout", "start_timeout", "retries"),
+}
+_EPHEMERAL_SECONDS = 3600
+_PART_NAMES = {"working_dir": "its code", "depends_on": "a job that it depends on"}
+
+
+def plan(context: Context, job: Job) -> NewRun | KeptRun:
+    runs, ignored = Runs.of(context.owned.get(job.address, [])), Ignored(job, FIELDS)
+    previous = run_of(runs.latest) if runs.latest else None
+    code = context.code.get(job.address)
+    parts = identity.job_parts(context.stack, job, code, _upstream(context, job))
+    if previous:
+        parts = {name: part for name, part in parts.items() if not ignored.covers([name])}
+        parts.update({n: part for n, part in previous.parts.items() if ignored.covers([n])})
+    run, reason = _next_run(context, job, runs, Run(parts))
+    if run is None:
+        return _keep(context, job, runs, ignored)
+
+    _require_cluster(context, job)
+    run = replace(run, bundle=bundle_name(context.stack, code) if code else "")
+    submission, rendered, stamp, swept = _render(context, job, run, None)
+    context.dialect.check(rendered)
+    notes = rendered.notes
+    if job.retries and RETRIES not in rendered.native:
+        stamp = replace(stamp, run=replace(run, retries_left=job.retries))
+        notes += ("its retries are submitted by apply, so they need an apply that is waiting",)
+    on = job.cluster.address if isinstance(job.cluster, Resource) else None
+    return NewRun(
+        job.address,
+        Action.REPLACE if runs.jobs else Action.CREATE,
+        stamp.name,
+        reason,
+        summary=wording.summary(job, code),
+        rules=wording.job_rules(stamp, rendered, context.dialect),
+        notes=notes,
+        swept=swept,
+        uses={on: seconds(job.start_timeout) or START_SECONDS} if on else {},
+        after=rendered.shape,
+        job=job,
+        rendered=rendered,
+        stamp=stamp,
+        submission=submission,
+        code=code,
+        ignored=ignored,
+        zipped=context.zipped(job.address),
+        cluster_needs=_cluster_needs(context, job),
+        **_ending(context, runs),
+    )
+
+
+def _upstream(context: Context, job: Job) -> dict[str, str]:
+    needs = map(context.planned.get, context.graph.needs[job.address])
+    return {need.address: need.run.key for need in needs if isinstance(need, RunChange)}
+
+
+def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run | None, str]:
+    """The run to submit, and why; None if the latest one stands."""
+    outcome = runs.outcome
+    if runs.latest is None or outcome is None:
+        return first, ""
+    previous, state = run_of(runs.latest), outcome.state
+    changed = [
+        _PART_NAMES.get(name, f"its {name}")
+        for name in sorted({*first.parts, *previous.parts})
+        if first.parts.get(name) != previous.parts.get(name)
+    ]
+    if changed or job.address in context.options.replace:
+        reason = f"{' and '.join(changed)} changed" if changed else "--replace"
+        if state not in (JobState.NOT_STARTED, JobState.FAILED, JobState.STOPPED):
+            context.refuse_if_protected(
+                job.address, [stamp_of(runs.latest)], f"run it again ({reason})"
+            )
+        return replace(first, serial=previous.serial + 1), reason
+    again = replace(first, serial=previous.serial, attempt=previous.attempt + 1)
+    if state is JobState.NOT_STARTED:
+        return replace(
+            again, attempt=previous.attempt
+        ), "an earlier submission left neither a job nor an outcome"
+    if not state.finished and runs.job and _loses_its_cluster(context, runs.job):
+        context.refuse_if_protected(job.address, [stamp_of(runs.job)], "take its cluster away")
+        return again, "the cluster that it runs on is deleted"
+    if not state.finished or state is JobState.SUCCEEDED or outcome.name in context.options.awaited:
+        return None, ""
+    return again, "its last run failed" if state is JobState.FAILED else "its last run was stopped"
+
+
+def _loses_its_cluster(context: Context, job: Live) -> bool:
+    cluster = context.snapshot.find(CLUSTER, job.job.cluster)
+    if cluster is None or not context.owns(cluster):
+        return False
+    address = stamp_of(cluster).address
+    if address not in context.graph.resources:
+        return not context.options.target or address in context.options.target
+    return address in context.planned and context.planned[address].action is Action.REPLACE
+
+
+def _require_cluster(context: Context, job: Job) -> None:
+    if isinstance(job.cluster, ExistingCluster):
+        require_existing(context, context.planned[job.cluster.address])
+    if isinstance(job.cluster, Cluster) and job.cluster.suspend and not context.offline:
+        raise DeclarationError(
+            f"it has to run, but {job.cluster.address} is suspended. Resume the cluster, or leave "
+            "the job out."
+        )
+
+
+def _render(
+    context: Context, job: Job, run: Run, live: Live | None
+) -> tuple[Submission, Rendered, Stamp, bool]:
+    """With whether it needs a sweep."""
+    name = live.name if live else identity.job_name(context.stack, job.name, run)
+    on_success, on_failure = stages(job)
+    submission = Submission(name, on_success, on_failure, bundle=run.bundle)
+    if isinstance(job.cluster, SharedCluster):
+        cluster = first_slot(context, job.cluster)[0].rendered
+        submission = evolve(submission, cluster_name=cluster.name, cluster_body=cluster.body)
+    elif not isinstance(job.cluster, ClusterSpec):
+        planned = context.planned[job.cluster.address]
+        source = planned.rendered if isinstance(planned, ObjectChange) else planned.live
+        body = source.body if source else None
+        submission = evolve(submission, cluster_name=job.cluster.name, cluster_body=body)
+    rendered = context.dialect.render_job(job, submission)
+    stamp = context.stamp(
+        job,
+        rendered,
+        on_success=on_success,
+        on_failure=on_failure,
+        timeout=seconds(job.timeout),
+        start_timeout=seconds(job.start_timeout),
+        ephemeral=context.options.ephemeral,
+        run=run,
+    )
+    taken = context.snapshot.find(JOB, name)
+    if taken and not context.owns(taken):
+        problem = taken.unreadable or "no stack owns it: delete it, or use --replace"
+        raise PlanError(
+            f"{job.address} would be named {name}. That job exists already, but {problem}."
+        )
+    swept = needs_sweep(stamp, rendered)
+    if stamp.ephemeral:
+        # `run` deletes its job itself, unless a stage is delayed or the process is killed.
+        swept |= any(stage.after for stage in (*on_success, *on_failure))
+        stamp = replace(
+            stamp,
+            on_success=_ending_in_deletion(on_success),
+            on_failure=_ending_in_deletion(on_failure),
+        )
+    return submission, rendered, stamp, swept
+
+
+def _ending_in_deletion(side: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    if side and side[-1].target == JOB_ITSELF:
+        return side
+    return (*side, Stage(JOB_ITSELF, (side[-1].after if side else 0) + _EPHEMERAL_SECONDS))
+
+
+def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
+    """The run stands. Its policies can still change."""
+    assert runs.latest and runs.outcome
+    old: Stamp = stamp_of(runs.latest)
+    live = runs.job if runs.job and not runs.job.deleting else None
+    submission, rendered, stamp, swept = _render(context, job, run_of(runs.latest), runs.job)
+    notes: tuple[str, ...] = ()
+    if live is None:
+        diff, stamp = with_policies(Diff(), stamp, old, ignored, ("depends_on", "prevent_destroy"))
+    elif (live.job.own_shape is None) != (rendered.shape is None):
+        # It was moved on or off a cluster of its own, and keeps the stages that it ran under.
+        kept = replace(old, depends_on=stamp.depends_on, prevent_destroy=job.prevent_destroy)
+        diff, stamp = with_policies(Diff(), kept, old, ignored)
+    else:
+        diff = compare(context.dialect, rendered, live, ignored)
+        diff, stamp = with_policies(diff, stamp, old, ignored)
+    state = runs.outcome.state
+    if live and not state.finished and live.job.own_shape != rendered.shape:
+        notes = ("it keeps the cluster that it started on; the declared one is for its next run",)
+    if diff.edits:
+        context.dialect.check(rendered)
+    reason = (
+        "it has succeeded" if state is JobState.SUCCEEDED else f"it is {state}: apply waits for it"
+    )
+    return KeptRun(
+        job.address,
+        Action.UPDATE if diff.fields else Action.NO_OP,
+        runs.outcome.name,
+        reason,
+        diff.fields,
+        notes=notes,
+        live=live,
+        needed=old.depends_on,
+        wait=state is not JobState.SUCCEEDED,
+        swept=swept and live is not None and bool(diff.fields or not state.finished),
+        runs=runs,
+        job=job,
+        rendered=rendered,
+        stamp=stamp,
+        submission=submission,
+        code=context.code.get(job.address),
+        ignored=ignored,
+        zipped=context.zipped(job.address),
+        cluster_needs=_cluster_needs(context, job),
+        diff=diff,
+    )
+
+
+def _cluster_needs(context: Context, job: Job) -> tuple[str, ...]:
+    shared = job.cluster if isinstance(job.cluster, SharedCluster) else None
+    return context.graph.stored_needs(shared.address) if shared else ()
+
+
+def _ending(context: Context, runs: Runs) -> dict[str, Any]:
+    """The fields of a change that removes all earlier runs."""
+    newest = runs.jobs[-1] if runs.jobs else None
+    cluster = context.snapshot.find(CLUSTER, newest.job.cluster) if newest else None
+    if not (newest and cluster and cluster.controller == newest.uid and not cluster.deleting):
+        cluster = None
+    running = [run for run in runs.jobs if not run.job.state.finished and not run.deleting]
+    return {
+        "busy": tuple(f"job {run.name} is {run.job.state}" for run in running),
+        "live": newest,
+        "needed": stamp_of(runs.latest).depends_on if runs.latest else (),
+        "guards": cluster if newest and newest.job.state.finished else None,
+        "ends": frozenset(run.job.job_id for run in runs.jobs if run.job.state.finished),
+        "before": cluster.cluster.shape if cluster else None,
+        "runs": runs,
+    }
+
+
+def plan_removals(context: Context, address: str) -> Iterator[JobRemoval]:
+    runs = Runs.of([] if address in context.planned else context.owned.get(address, []))
+    if runs.latest and runs.outcome:
+        context.refuse_if_protected(address, [stamp_of(runs.latest)], "delete it")
+        reason = context.removal_reason if runs.jobs else "only the record of its run is left"
+        name = runs.outcome.name
+        yield JobRemoval(address, Action.DELETE, name, reason, **_ending(context, runs))

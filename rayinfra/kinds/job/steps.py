@@ -1,0 +1,131 @@
+"""The steps of jobs."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+
+from rayinfra.applying.events import EventKind
+from rayinfra.applying.results import ResourceResult, StepFailed, changed_meanwhile
+from rayinfra.applying.step import Step
+from rayinfra.kinds.job import submitting, waiting
+from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
+from rayinfra.kinds.job.identity import job_name
+from rayinfra.kinds.named_object import steps as named_object
+from rayinfra.lifecycle.errors import Gone
+from rayinfra.lifecycle.live import RECORD, JobState, Live
+from rayinfra.lifecycle.records import Outcome, record_name, remember, write_record
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planning.changes import Action
+from rayinfra.resources.jobs import Job
+
+_SHOWN_LINES = 20
+_NAMING_SECONDS = 5
+
+
+def prepare(step: Step, change: JobChange) -> None:
+    """Its files may well be edited before its turn comes."""
+    if isinstance(change, NewRun) and not step.settings.no_wait:
+        change.zipped()
+
+
+def tear_down(step: Step, change: JobChange) -> None:
+    submitting.remove(step, change, forget=change.action is Action.DELETE)
+
+
+def build(step: Step, change: NewRun | KeptRun) -> None:
+    stamp, address = change.stamp, change.address
+    current: Live | Outcome | None = change.live
+    if isinstance(change, NewRun):
+        current = submitting.submit(step, change, stamp, change.runs.jobs)
+        step.emit(EventKind.PROGRESS, f"submitted as {current.name}")
+        for cluster in change.uses:
+            step.holds.served(cluster, address)
+    else:
+        if change.live and change.unrecorded:
+            remember(step.backend, change.live, create=True)
+        if change.action is Action.UPDATE:
+            current = _update(step, change)
+        if not change.wait:
+            return
+    if current is None:
+        current = waiting.recorded(step, change.name)
+    while current is not None:
+        if isinstance(current, Live) and step.settings.no_wait and not current.job.state.finished:
+            _leave_running(step, change, current)
+            return
+        job, outcome = (
+            waiting.follow(step, current, change.swept)
+            if isinstance(current, Live)
+            else (None, current)
+        )
+        url = job.job.dashboard_url if job else ""
+        step.report(result := waiting.job_result(address, outcome, url))
+        if outcome.state is JobState.SUCCEEDED:
+            return
+        retry = _next_attempt(stamp, change.job, outcome)
+        if retry is None:
+            raise StepFailed(_failure(change.job, outcome), result)
+        stamp = retry
+        assert stamp.run
+        left = f"{stamp.run.retries_left} left"
+        step.emit(EventKind.PROGRESS, f"failed; retrying as {stamp.name} ({left})")
+        current = submitting.submit(step, change, stamp, [job] if job else [])
+    raise changed_meanwhile("it was deleted")
+
+
+def _leave_running(step: Step, change: RunChange, job: Live) -> None:
+    waiting.note_status(step, job)
+    if not (change.swept and change.stamp.timeout):
+        return
+    # Only through Ray can the reaper stop a job whose cluster is kept after its timeout.
+    wait = step.at(job.name).wait("its cluster", None)
+    for current in step.tracker.follow(job):
+        if waiting.admit_to_own_cluster(step, current) or wait.elapsed > _NAMING_SECONDS:
+            return
+
+
+def _next_attempt(stamp: Stamp, job: Job, outcome: Outcome) -> Stamp | None:
+    """A stop and a timeout are final, as they are for KubeRay's own retries."""
+    run = stamp.run
+    if not (run and run.retries_left) or outcome.state is not JobState.FAILED or outcome.timed_out:
+        return None
+    run = replace(run, attempt=run.attempt + 1, retries_left=run.retries_left - 1)
+    return replace(stamp, run=run, name=job_name(stamp.stack, job.name, run))
+
+
+def _failure(job: Job, outcome: Outcome) -> str:
+    verb = "failed" if outcome.state is JobState.FAILED else "was stopped"
+    lines = [f"{outcome.name} {verb}" + (f": {outcome.message}" if outcome.message else ".")]
+    if tail := outcome.log_tail.splitlines()[-_SHOWN_LINES:]:
+        lines += ["  The end of its log:", *(f"  | {line}" for line in tail)]
+    more = f" `rayinfra logs {job.name}` shows its log." if tail else ""
+    return "\n".join([*lines, f"  The next apply runs it again.{more}"])
+
+
+def _update(step: Step, change: KeptRun) -> Live | None:
+    """The record comes first: if this is cut short, the job's own stamp still shows the change."""
+    backend = step.backend
+
+    def restamp_record() -> None:
+        record = backend.get(RECORD, record_name(step.stack, change.address))
+        if record and (outcome := Outcome.of_record(record)).name == change.name:
+            with contextlib.suppress(Gone):
+                write_record(backend, change.stamp, outcome, record)
+
+    with step.writing():
+        retry_conflicts(restamp_record)
+    return named_object.update(step, change, change.live) if change.live else None
+
+
+def standing(change: JobChange) -> ResourceResult | None:
+    """The result of a job that is not submitted by this apply."""
+    if not isinstance(change, KeptRun):
+        return None
+    live, record = change.live, change.runs.record
+    outcome = Outcome.of_record(record) if record else None
+    if live:
+        outcome = Outcome.of_job(live, outcome.log_tail if outcome else "")
+    url = live.job.dashboard_url if live else ""
+    return waiting.job_result(change.address, outcome, url) if outcome else None

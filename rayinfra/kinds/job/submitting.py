@@ -1,0 +1,186 @@
+"""Submitting a job once, and removing its earlier runs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from attrs import evolve
+
+from rayinfra.applying import bookkeeping
+from rayinfra.applying.holds import Ticket
+from rayinfra.applying.results import StepFailed, changed_meanwhile
+from rayinfra.applying.step import Step
+from rayinfra.kinds.busy_check import require_idle
+from rayinfra.kinds.cluster.steps import until_ready
+from rayinfra.kinds.job.changes import JobChange, RunChange
+from rayinfra.kinds.job.waiting import until_settled
+from rayinfra.kinds.named_object import steps as named_object
+from rayinfra.kinds.shared_cluster.steps import acquire
+from rayinfra.lifecycle import stopping
+from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, Live
+from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of, write_record
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planning.plan import busy_error
+from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster
+
+
+def end_runs(step: Step, runs: Sequence[Live]) -> None:
+    """See that earlier runs have ended for certain. Only `force` stops one that is unfinished."""
+    for planned in runs:
+        run = step.backend.get(JOB, planned.name)
+        if run is None or run.uid != planned.uid or run.deleting:
+            continue
+        if not run.job.state.finished:
+            if not step.settings.force:
+                raise busy_error({step.address: [f"job {run.name} is {run.job.state}"]})
+            try:
+                with step.writing():
+                    run = stopping.abort(step.backend, run, "it was stopped by --force")
+            except Gone:
+                continue
+        try:
+            until_settled(step, run)
+        except StepFailed:
+            if not step.settings.force:
+                raise
+
+
+def delete_runs(step: Step, runs: Sequence[Live]) -> None:
+    for run in runs:
+        cluster = (
+            step.backend.get(CLUSTER, run.job.cluster)
+            if run.job.own_shape and run.job.cluster
+            else None
+        )
+        if cluster and cluster.controller == run.uid and not cluster.deleting:
+            require_idle(step, cluster)
+        named_object.delete(step, run)
+
+
+def submit(step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live]) -> Live | Outcome:
+    """The live job; or its outcome, if another apply has run it and it is gone already."""
+    job = change.job
+    end_runs(step, earlier)
+    while True:
+        cluster, ticket = _hold_cluster(step, change)
+        try:
+            with step.writing():
+                submitted = _create(step, change, stamp, earlier, cluster)
+        finally:
+            kept = ticket is None or step.holds.drop(ticket)
+        if isinstance(submitted, Live) and submitted.deleting:
+            step.until_gone(submitted)
+        elif submitted is not None:
+            break
+    if not kept and isinstance(job.cluster, SharedCluster):
+        # This process stalled for longer than its hold. The job waits for a cluster of that name.
+        step.holds.drop(_acquire(step, change, job.cluster)[1])
+    return submitted
+
+
+def _acquire(step: Step, change: RunChange, shared: SharedCluster) -> tuple[Live, Ticket]:
+    cluster, ticket = acquire(step, shared, change.cluster_needs, step.address, for_job=True)
+    if cluster.cluster.shape.suspended and not step.settings.no_wait:
+        # It is in a queue, and the job's deadlines must not start there.
+        cluster = until_ready(evolve(step.at(shared.address), users=change.uses), cluster)
+    return cluster, ticket
+
+
+def _hold_cluster(step: Step, change: RunChange) -> tuple[Live | None, Ticket | None]:
+    job = change.job
+    if isinstance(job.cluster, ClusterSpec):
+        return None, None
+    if isinstance(job.cluster, SharedCluster):
+        return _acquire(step, change, job.cluster)
+    cluster, ticket = step.backend.get(CLUSTER, job.cluster.name), None
+    # Someone else's cluster is written to only if a sweep could take it.
+    expires = cluster and cluster.stamp and cluster.stamp.expires
+    if expires or not isinstance(job.cluster, ExistingCluster):
+        ticket = Ticket(job.cluster.name, job.address)
+        cluster = step.holds.take(ticket)
+    if cluster is None or cluster.deleting:
+        raise changed_meanwhile(f"{job.cluster.address} expired or was deleted")
+    return cluster, ticket
+
+
+def _create(
+    step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live], cluster: Live | None
+) -> Live | Outcome | None:
+    """Under the lock. None if the cluster went while the lock was waited for."""
+    backend, job = step.backend, change.job
+    # In this order, because a job's outcome is recorded before the job is deleted.
+    existing = backend.get(JOB, stamp.name)
+    if existing:
+        return _ours(existing, stamp)
+    if cluster:
+        current = backend.get(CLUSTER, cluster.name)
+        if current is None or current.uid != cluster.uid or current.deleting:
+            return None
+        if change.swept and backend.reaper:
+            backend.reaper.admit(cluster.name, cluster.body)
+    submission = evolve(change.submission, name=stamp.name)
+    if cluster:
+        submission = evolve(submission, cluster_name=cluster.name, cluster_body=cluster.body)
+    if change.code:
+        size = bookkeeping.store_code(step, submission.bundle, change.zipped)
+        submission = evolve(submission, bundle_size=size)
+    outcome = None if stamp.ephemeral else retry_conflicts(lambda: _announce(step, change, stamp))
+    if outcome and outcome.state.finished:
+        return outcome
+    delete_runs(step, earlier)
+    try:
+        return backend.create(backend.dialect.render_job(job, submission), {STAMP: stamp.encode()})
+    except Conflict:
+        return None  # a response was lost: the next round reads what it made
+
+
+def _ours(job: Live, stamp: Stamp) -> Live:
+    if job.stamp is None or (job.stamp.stack, job.stamp.address) != (stamp.stack, stamp.address):
+        raise changed_meanwhile(f"someone else created a job named {job.name}")
+    return job
+
+
+def _announce(step: Step, change: RunChange, stamp: Stamp) -> Outcome:
+    """Give the job's record to this submission, unless another apply has gone past the plan."""
+    assert stamp.run
+    record = step.backend.get(RECORD, record_name(stamp.stack, stamp.address))
+    if record is not None:
+        outcome, recorded = Outcome.of_record(record), run_of(record)
+        if outcome.name == stamp.name:
+            return outcome
+        if recorded.order >= stamp.run.order:
+            raise changed_meanwhile("another apply submitted it")
+    elif change.runs.record is not None:
+        raise changed_meanwhile("another apply destroyed it")
+    write_record(step.backend, stamp, Outcome(stamp.name), record)
+    return Outcome(stamp.name)
+
+
+def remove(step: Step, change: JobChange, forget: bool) -> None:
+    """Delete a job's runs. With `forget`, its record goes too, last, so a rerun finds the rest."""
+    backend = step.backend
+    end_runs(step, change.runs.jobs)
+    with step.writing():
+        for planned in change.runs.jobs:
+            run = backend.get(JOB, planned.name)
+            if run and run.uid == planned.uid and run.job.state.finished:
+                remember(backend, run, log_tail="" if forget else None)
+        delete_runs(step, change.runs.jobs)
+    for run in change.runs.jobs:
+        named_object.see_gone(step, run)
+
+    def delete_record() -> None:
+        record = backend.get(RECORD, record_name(step.stack, step.address))
+        known = [run_of(live).order for live in (*change.runs.jobs, change.runs.record) if live]
+        if record and run_of(record).order > max(known):
+            raise changed_meanwhile("another apply submitted it")
+        if record:
+            with contextlib.suppress(Gone):
+                backend.delete(record)
+
+    if forget:
+        with step.writing():
+            retry_conflicts(delete_record)

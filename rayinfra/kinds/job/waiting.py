@@ -1,0 +1,175 @@
+"""Waiting for a job: its log, why it waits, and its outcome."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import threading
+from collections import deque
+from dataclasses import replace
+
+from rayinfra.applying.events import EventKind
+from rayinfra.applying.results import ResourceResult, StepFailed
+from rayinfra.applying.step import Step
+from rayinfra.lifecycle import stopping
+from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError, Unanswered
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
+from rayinfra.lifecycle.records import Outcome, record_name, remember
+from rayinfra.protocols import Obstacle
+
+_STOP_SECONDS = 120
+_TAIL_LINES = 100
+_LOG_END_SECONDS = 15
+# Only the job's log says that a task can never be scheduled.
+_INFEASIBLE = re.compile(
+    r"No available node types can fulfill (?:resource requests?|cluster constraint|placement group)"
+    r"|There are tasks with infeasible resource requests"
+)
+_RESOURCES = re.compile(r"\{[^{}]*\}")
+
+
+def job_result(address: str, outcome: Outcome, dashboard_url: str = "") -> ResourceResult:
+    return ResourceResult(
+        address,
+        outcome.state,
+        outcome.name,
+        outcome.message,
+        outcome.job_id or None,
+        outcome.cluster_name or None,
+        dashboard_url or None,
+        outcome.log_tail,
+    )
+
+
+def note_status(step: Step, job: Live) -> None:
+    step.report(job_result(step.address, Outcome.of_job(job), job.job.dashboard_url))
+
+
+def recorded(step: Step, name: str) -> Outcome | None:
+    record = step.backend.get(RECORD, record_name(step.stack, step.address))
+    outcome = Outcome.of_record(record) if record else None
+    return outcome if outcome and outcome.name == name and outcome.state.finished else None
+
+
+def admit_to_own_cluster(step: Step, job: Live) -> bool:
+    """The operator names a job's own cluster, so the reaper can be let in only once it exists."""
+    reaper, name = step.backend.reaper, job.job.cluster
+    if reaper is None or job.job.own_shape is None:
+        return True
+    cluster = step.backend.get(CLUSTER, name) if name else None
+    if cluster:
+        reaper.admit(cluster.name, cluster.body)
+    return cluster is not None
+
+
+def until_settled(step: Step, job: Live) -> None:
+    """Stop what a finished job may still be running, and wait until that is known to have ended."""
+    wait = step.wait(f"{job.name} to end in Ray", _STOP_SECONDS)
+    current: Live | None = job
+    while current is not None and current.uid == job.uid:
+        try:
+            if stopping.settle(step.backend, current):
+                return
+            wait.check()
+        except Unanswered as error:
+            wait.check([Obstacle(f"Ray does not say whether {job.name} has ended ({error})")])
+        step.tracker.pause()
+        current = step.backend.get(JOB, job.name)
+
+
+def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
+    """Wait for the job's end, and record it. The outcome comes from its status, never its log."""
+    log = _Log(step, job)
+    try:
+        job, causes = _until_finished(step, job, swept)
+    finally:
+        log.stop.set()
+    if not job.job.state.finished:
+        outcome = recorded(step, job.name)
+        if outcome is None:
+            raise StepFailed(f"{job.name} was deleted before it finished. Apply again to rerun it.")
+        return None, outcome
+    tail = log.tail(job)
+    if not job.job.ended_in_ray:
+        with contextlib.suppress(StepFailed, ProviderError):  # a rerun would try again first
+            until_settled(step, job)
+    remember(step.backend, job, tail)
+    outcome = Outcome.of_job(job, tail)
+    if causes and not job.job.ended_in_ray:
+        outcome = replace(outcome, message=f"{outcome.message.rstrip('.')} ({'; '.join(causes)})")
+    return job, outcome
+
+
+def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]]:
+    """The job as it was last seen, and what last kept it from starting."""
+    backend, wait = step.backend, step.wait("it to finish", None)
+    state, admitted = JobState.PENDING, ""
+    for job in step.tracker.follow(job):  # noqa: B020
+        note_status(step, job)
+        if missed := stopping.missed_deadline(job, backend.now()):
+            with contextlib.suppress(Gone):
+                job = stopping.abort(backend, job, missed, timed_out=True)
+        elif _seems_homeless(step, job) and stopping.has_lost_its_cluster(backend, job):
+            job = stopping.abort(backend, job, stopping.CLUSTER_LOST, failed=True)
+        status = job.job
+        if status.state.finished:
+            break
+        if status.state is not state:
+            state = status.state
+            where = f" on {status.cluster}" if status.cluster and state is JobState.RUNNING else ""
+            step.emit(EventKind.PROGRESS, f"{state}{where}")
+            wait.causes = []
+        if swept and status.cluster != admitted and admit_to_own_cluster(step, job):
+            admitted = status.cluster
+        obstacles = backend.obstacles(job)
+        if fatal := next((obstacle for obstacle in obstacles if obstacle.fatal), None):
+            return stopping.abort(backend, job, step.events.mask(fatal.message), failed=True), []
+        wait.check(obstacles)
+    return job, wait.causes
+
+
+def _seems_homeless(step: Step, job: Live) -> bool:
+    selects = job.job.state is JobState.RUNNING and job.job.own_shape is None
+    return selects and step.tracker.lacks(CLUSTER, job.job.cluster)
+
+
+class _Log:
+    """Streams a job's log as events, if anyone listens."""
+
+    def __init__(self, step: Step, job: Live) -> None:
+        self._step = step
+        self._lines: deque[str] = deque(maxlen=_TAIL_LINES)
+        self._whole = False
+        self.stop = threading.Event()
+        self._thread = threading.Thread(target=self._stream, args=(job,), daemon=True)
+        if step.settings.on_event:
+            self._thread.start()
+
+    def _stream(self, job: Live) -> None:
+        step, told = self._step, set()
+        try:
+            for line in step.backend.logs(job, self.stop):
+                if step.events.interrupted.is_set():
+                    return
+                self._lines.append(line)
+                step.emit(EventKind.LOG, line)
+                if (
+                    _INFEASIBLE.search(line)
+                    and (asked := " ".join(_RESOURCES.findall(line))) not in told
+                ):
+                    told.add(asked)
+                    message = f"its tasks ask for resources that no group has {asked}".rstrip()
+                    step.emit(EventKind.WAITING, message)
+            self._whole = True
+        except RayInfraError as error:
+            step.emit(EventKind.WAITING, f"cannot show its log: {error}")
+
+    def tail(self, job: Live) -> str:
+        if self._thread.ident is not None:
+            self._thread.join(_LOG_END_SECONDS)
+        if self._whole:
+            return "".join(f"{line}\n" for line in self._lines)
+        try:
+            return self._step.backend.log_tail(job)
+        except ProviderError:
+            return ""

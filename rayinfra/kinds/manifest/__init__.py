@@ -1,0 +1,1 @@
+"""`Manifest`: any other object."""

@@ -1,0 +1,33 @@
+"""Planning a manifest."""
+
+from collections.abc import Iterable
+
+from rayinfra.kinds.named_object import planning as named_object
+from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
+from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
+from rayinfra.planning.changes import Action
+from rayinfra.planning.context import Context
+from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.resources.manifests import Manifest
+
+
+def plan(context: Context, manifest: Manifest) -> ObjectChange:
+    rendered = context.dialect.render_manifest(manifest)
+    declared = ObjectChange(
+        manifest.address,
+        Action.NO_OP,
+        rendered.name,
+        live=context.snapshot.find(rendered.kind, rendered.name),
+        rendered=rendered,
+        stamp=context.stamp(manifest, rendered),
+        ignored=Ignored(manifest),
+    )
+    return named_object.decide(context, declared, manifest.adopt)
+
+
+def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:
+    return named_object.plan_removals(context, owned_manifests(context, address))
+
+
+def owned_manifests(context: Context, address: str) -> list[Live]:
+    return [o for o in context.owned.get(address, ()) if o.kind not in (*WORKLOADS, RECORD)]

@@ -1,0 +1,124 @@
+"""Creating, updating and deleting one object, safely beside other writers."""
+
+from collections.abc import Callable, Mapping
+from typing import Protocol
+
+from rayinfra.applying import bookkeeping
+from rayinfra.applying.results import changed_meanwhile
+from rayinfra.applying.step import Step
+from rayinfra.kinds.busy_check import require_idle
+from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval, clusters_of
+from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
+from rayinfra.lifecycle.records import stamp_of
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planning import body_trees
+from rayinfra.planning.diff import Diff, compare, shrinks
+from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.planning.snapshot import is_inventoried
+from rayinfra.protocols import Rendered
+
+
+class Edit(Protocol):
+    """A change that can be made in place."""
+
+    @property
+    def rendered(self) -> Rendered: ...
+    @property
+    def stamp(self) -> Stamp: ...
+    @property
+    def diff(self) -> Diff: ...
+    @property
+    def ignored(self) -> Ignored: ...
+
+
+def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str]] = dict) -> Live:
+    """`more` gives the marks to write beside the stamp."""
+    backend, rendered, stamp = step.backend, change.rendered, change.stamp.encode()
+    while True:
+        with step.writing():
+            if is_inventoried(rendered.kind):
+                bookkeeping.note_kind(step, rendered.kind)
+            try:
+                live: Live | None = backend.create(rendered, {STAMP: stamp, **more()})
+            except Conflict:
+                live = backend.get(rendered.kind, rendered.name)
+        if live and live.deleting:
+            step.until_gone(live)
+        elif live and live.marks.get(STAMP) != stamp:
+            raise changed_meanwhile("someone else created it")
+        elif live:  # made just now, or by a request whose response was lost
+            return live
+
+
+def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
+    """The object as it is now, and its diff, which has to be the plan's and end no work."""
+    live = step.backend.get(planned.kind, planned.name)
+    if live is None or live.uid != planned.uid or live.deleting:
+        raise changed_meanwhile("it was deleted")
+    if live.marks.get(STAMP) not in (planned.marks.get(STAMP), change.stamp.encode()):
+        raise changed_meanwhile("another apply changed it")
+    if not change.diff.edits:
+        return live, Diff()
+    diff = compare(step.backend.dialect, change.rendered, live, change.ignored)
+    if any(change.diff.edits.get(root) != edit for root, edit in diff.edits.items()):
+        raise changed_meanwhile("it was edited")
+    if diff.shape and shrinks(live.cluster.shape, diff.shape):
+        require_idle(step, live)
+    return live, diff
+
+
+def update(step: Step, change: Edit, planned: Live) -> Live:
+    backend, marks = step.backend, {STAMP: change.stamp.encode()}
+
+    def attempt() -> Live:
+        live, diff = still_to_do(step, change, planned)
+        if not diff.edits:
+            return backend.annotate(live, marks)
+        desired = backend.dialect.comparable(live.kind, change.rendered.body)
+        return backend.update(live, body_trees.carried(live.body, desired, diff.edits), marks)
+
+    with step.writing():
+        if is_inventoried(planned.kind):
+            bookkeeping.note_kind(step, planned.kind)
+        return retry_conflicts(attempt)
+
+
+def delete(step: Step, planned: Live) -> None:
+    """Delete that very object, if it is still this stack's and, for a cluster, idle."""
+
+    def attempt() -> None:
+        live = step.backend.get(planned.kind, planned.name)
+        if live is None or live.uid != planned.uid or live.deleting:
+            return
+        if live.stamp is None or live.stamp.stack != step.stack:
+            raise changed_meanwhile("it was given up")
+        # The plan has judged the protection that it saw: a protected job's failed run does go.
+        if live.stamp.prevent_destroy and not stamp_of(planned).prevent_destroy:
+            raise changed_meanwhile("it was protected")
+        if live.kind == CLUSTER:
+            require_idle(step, live)
+        elif live.kind != JOB and "spec" in live.body:
+            for cluster in clusters_of(live, step.backend.list(CLUSTER)):
+                require_idle(step, cluster)
+        try:
+            step.backend.delete(live)
+        except Gone:
+            return
+
+    with step.writing():
+        retry_conflicts(attempt)
+
+
+def tear_down(step: Step, change: ObjectChange | ObjectRemoval) -> None:
+    if change.live:
+        delete(step, change.live)
+        see_gone(step, change.live)
+
+
+def see_gone(step: Step, deleted: Live) -> None:
+    """Most objects go at once, which one read shows sooner than a wait would."""
+    live = None if step.settings.no_wait else step.backend.get(deleted.kind, deleted.name)
+    if live and live.uid == deleted.uid:
+        step.until_gone(live)

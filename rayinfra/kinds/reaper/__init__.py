@@ -1,0 +1,1 @@
+"""The reaper, which no stack declares or owns."""

@@ -1,0 +1,45 @@
+"""Planning the reaper, wherever another change relies on it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from rayinfra.planning.changes import Action, Planned
+from rayinfra.planning.context import Context
+from rayinfra.protocols import Backend, Dialect, Reaper
+
+
+@frozen(kw_only=True, repr=False)
+class ReaperChange(Planned):
+    sweeps = True
+    reaper: Reaper
+
+    def permissions(self) -> Iterable[tuple[str, str]]:
+        return ()
+
+    def fingerprint(self) -> object:
+        return None if self.action is Action.NO_OP else "install"
+
+    def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
+        return {}
+
+
+def with_reaper(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:
+    reaper, swept = backend.reaper, [change for change in changes if change.swept]
+    if not (reaper and swept):
+        return list(changes)
+    address, pending = f"reaper.{reaper.name}", reaper.pending()
+    if not pending:
+        relied_on = any(change.action is not Action.NO_OP for change in swept)
+        change = ReaperChange(address, Action.NO_OP, reaper.name, wait=relied_on, reaper=reaper)
+    else:
+        change = ReaperChange(
+            address,
+            Action.UPDATE if reaper.installed() else Action.CREATE,
+            reaper.name,
+            f"{swept[0].address} needs it, and {pending}",
+            rules=("one small pod that no stack owns, kept until `rayinfra reap --uninstall`",),
+            reaper=reaper,
+        )
+    return [change, *changes]

@@ -1,0 +1,1 @@
+"""`SharedCluster`: a claim on one that equal specs share."""

@@ -1,0 +1,224 @@
+"""Planning claims on shared clusters."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from attrs import frozen
+
+from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS, cluster_rules
+from rayinfra.kinds.shared_cluster.identity import shared_name
+from rayinfra.lifecycle.claims import Claim, Claims
+from rayinfra.lifecycle.clock import format_duration
+from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.planning import summaries
+from rayinfra.planning.changes import CREATES, Action, Planned
+from rayinfra.planning.context import Context
+from rayinfra.planning.diff import FieldChange, compare, declared_keys, flat_fields
+from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.protocols import Body, Dialect, Effect, Rendered
+from rayinfra.resources.base import address_of
+from rayinfra.resources.clusters import SharedCluster
+from rayinfra.resources.units import seconds
+
+
+@frozen(kw_only=True, repr=False)
+class SharedChange(Planned):
+    """As it is, the release of a claim."""
+
+    body: Body
+
+    def permissions(self) -> Iterable[tuple[str, str]]:
+        return [("update", CLUSTER), *[("create", CLUSTER)] * (self.action is Action.CREATE)]
+
+    def fingerprint(self) -> object:
+        return [self.name.rpartition("-")[0], None, None]
+
+    def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
+        return flat_fields(dialect, CLUSTER, self.body)
+
+    def headline(self, usual: str) -> str:
+        return usual and f"{usual}{' as' * (self.action is Action.CREATE)} {self.name}"
+
+
+@frozen(kw_only=True, repr=False)
+class Acquisition(SharedChange):
+    cluster: SharedCluster
+    stamp: Stamp
+    # It is acquired for itself. Else each job that runs on it does that, when its turn comes.
+    direct: bool
+
+    def fingerprint(self) -> object:
+        """Create against reuse is settled at apply."""
+        claim = [self.cluster.prevent_destroy, self.needed, dict(self.cluster.annotations)]
+        facts = [self.name.rpartition("-")[0], self.stamp.idle_ttl, claim]
+        return None if self.action is Action.NO_OP else facts
+
+    def documents(self, dialect: Dialect, bundle_sizes: dict[str, int]) -> Iterable[Body]:
+        return dialect.export(Rendered(CLUSTER, self.name, self.body), {STAMP: self.stamp.encode()})
+
+    def builds(self, used: bool) -> bool:
+        return self.direct and super().builds(used)
+
+
+@frozen
+class Slot:
+    """A name that a shared cluster may use. `live` is healthy, dying or None."""
+
+    rendered: Rendered
+    live: Live | None
+
+    @property
+    def warm(self) -> Live | None:
+        return None if self.live is None or self.live.deleting else self.live
+
+
+def slots(
+    cluster: SharedCluster, dialect: Dialect, find: Callable[[str], Live | None]
+) -> tuple[list[Slot], list[str]]:
+    """The first `count` names that no drifted cluster has, and notes on those passed over."""
+    usable: list[Slot] = []
+    notes = []
+    for index in itertools.count():
+        name = shared_name(cluster, index)
+        live = find(name)
+        warm = None if live is None or live.deleting else live
+        rendered = dialect.render_cluster(cluster, name, warm)
+        if warm and (drift := _drift(cluster, dialect, rendered, warm)):
+            notes.append(f"{name} is not reused: {drift}")
+            continue
+        usable.append(Slot(rendered, live))
+        if len(usable) == cluster.count:
+            break
+    return usable, notes
+
+
+def _drift(cluster: SharedCluster, dialect: Dialect, rendered: Rendered, live: Live) -> str:
+    if live.stamp is None or live.stamp.stack:
+        return live.unreadable or "it is no shared cluster"
+    try:
+        Claims.of(live)
+    except RayInfraError:
+        return "its claims are damaged, or come from a newer rayinfra"
+    drifted = [
+        change.name
+        for change in compare(dialect, rendered, live, Ignored(cluster, CLUSTER_FIELDS)).fields
+        # Annotations are not in the hash, so they may differ between its users.
+        if not (change.name.startswith("annotations.") and change.effect is Effect.IN_PLACE)
+    ]
+    return f"its {drifted[0]} has drifted" if drifted else ""
+
+
+def shared_stamp(cluster: SharedCluster, dialect: Dialect, rendered: Rendered) -> Stamp:
+    """No stack owns a shared cluster."""
+    keys = declared_keys(dialect, rendered)
+    return Stamp(
+        "", "shared", CLUSTER, rendered.name, idle_ttl=seconds(cluster.idle_ttl), fields=keys
+    )
+
+
+def claim_for(stack: str, cluster: SharedCluster, needs: tuple[str, ...], now: float) -> Claim:
+    idle_ttl = seconds(cluster.idle_ttl)
+    return Claim(stack, cluster.address, idle_ttl, now, cluster.prevent_destroy, needs)
+
+
+def first_slot(context: Context, cluster: SharedCluster) -> tuple[Slot, list[str]]:
+    found, notes = slots(cluster, context.dialect, lambda n: context.snapshot.find(CLUSTER, n))
+    return next((slot for slot in found if slot.warm), found[0]), notes
+
+
+def _wanted(context: Context, address: str) -> tuple[bool, bool]:
+    """Whether it is wanted for itself, and whether a job has to run on it."""
+    graph = context.graph
+    planned = (context.planned[a] for a in graph.dependents(address) if a in context.planned)
+    new = [change for change in planned if change.action in CREATES]
+    named = (address_of(need) for c in new for need in graph.resources[c.address].depends_on)
+    direct = address in graph.listed or address in context.options.target or address in named
+    return direct, any(address in change.uses for change in new)
+
+
+def plan(context: Context, cluster: SharedCluster) -> Acquisition:
+    direct, for_jobs = _wanted(context, cluster.address)
+    slot, notes = first_slot(context, cluster)
+    rendered, live, name = slot.rendered, slot.warm, slot.rendered.name
+    stamp = shared_stamp(cluster, context.dialect, rendered)
+    needs = context.graph.stored_needs(cluster.address)
+    wanted = claim_for(context.stack, cluster, needs, context.snapshot.now)
+    held = Claims.of(live).find(context.stack, cluster.address) if live else None
+    fields = _claim_changes(held, wanted) if held else ()
+
+    def change(action: Action, reason: str = "") -> Acquisition:
+        acquires = action is not Action.NO_OP
+        return Acquisition(
+            cluster.address,
+            action,
+            name,
+            reason,
+            fields,
+            summaries.of_spec(cluster.spec) if action is Action.CREATE else {},
+            cluster_rules(stamp, context.dialect) if acquires else (),
+            (*notes, *rendered.notes) if acquires else (),
+            live=live,
+            needed=needs,
+            wait=bool(direct and live and not (live.cluster.provisioned or live.cluster.ready)),
+            swept=acquires or bool(held),
+            after=rendered.shape if action is Action.CREATE else None,
+            body=rendered.body,
+            cluster=cluster,
+            stamp=stamp,
+            direct=direct or not for_jobs,
+        )
+
+    if not (for_jobs or fields or (direct and not held)):
+        return change(Action.NO_OP)
+    if cluster.count > 1:
+        notes.append(f"up to {cluster.count} such clusters: another starts when all are busy")
+    if live:
+        if cluster.annotations and not held:
+            notes.append("it keeps the annotations of its first user")
+        return change(Action.REUSE, _users(context, live))
+    if any(type(c) is Acquisition and c.name == name and c.after for c in context.planned.values()):
+        return change(Action.REUSE, "this plan creates it")
+    context.dialect.check(rendered)
+    return change(Action.CREATE, "the earlier one is still being deleted" if slot.live else "")
+
+
+def _claim_changes(held: Claim, wanted: Claim) -> tuple[FieldChange, ...]:
+    pairs = {
+        "idle_ttl": (format_duration(held.idle_ttl), format_duration(wanted.idle_ttl)),
+        "prevent_destroy": (held.prevent_destroy, wanted.prevent_destroy),
+        "depends_on": (list(held.depends_on), list(wanted.depends_on)),
+    }
+    return tuple(FieldChange(name, old, new) for name, (old, new) in pairs.items() if old != new)
+
+
+def _others(context: Context, live: Live) -> list[str]:
+    return sorted({claim.stack for claim in Claims.of(live).claims} - {context.stack})
+
+
+def _users(context: Context, live: Live) -> str:
+    age = format_duration(context.snapshot.now - live.created_at, units=2)
+    others = _others(context, live)
+    return f"{age} old, " + (f"also used by {', '.join(others)}" if others else "no other users")
+
+
+def plan_removals(context: Context, address: str) -> Iterable[SharedChange]:
+    """Release this stack's claims under an address, except on clusters of the spec to keep."""
+    planned = context.planned.get(address)
+    keep = planned.cluster if isinstance(planned, Acquisition) else None
+    kept = shared_name(keep, 0).removesuffix("0") if keep else None
+    for live, claim in context.claims.get(address, ()):
+        if kept and live.name.startswith(kept):
+            continue
+        context.refuse_if_protected(address, [claim], "release it")
+        others = _others(context, live)
+        fate = f"{', '.join(others)} still use it" if others else "it is left to expire"
+        cause = "its spec changed; " if keep else ""
+        reason, needed = cause + fate, claim.depends_on
+        yield SharedChange(
+            address, Action.RELEASE, live.name, reason, needed=needed, body=live.body
+        )

@@ -1,0 +1,115 @@
+"""Acquiring and releasing shared clusters."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+
+from rayinfra.applying.events import EventKind
+from rayinfra.applying.holds import Ticket
+from rayinfra.applying.step import Step
+from rayinfra.kinds.cluster.steps import cluster_result, until_ready
+from rayinfra.kinds.shared_cluster.identity import shared_name
+from rayinfra.kinds.shared_cluster.planning import (
+    Acquisition,
+    SharedChange,
+    Slot,
+    claim_for,
+    shared_stamp,
+    slots,
+)
+from rayinfra.lifecycle.activity import activity
+from rayinfra.lifecycle.claims import Claims
+from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
+from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.resources.clusters import SharedCluster
+
+
+def acquire(
+    step: Step,
+    shared: SharedCluster,
+    needs: tuple[str, ...],
+    purpose: str,
+    *,
+    for_job: bool = False,
+    is_session: bool = False,
+) -> tuple[Live, Ticket]:
+    """Claim and hold one of the clusters, creating it if need be. It may not be ready yet."""
+    backend, holds, step = step.backend, step.holds, step.at(shared.address)
+
+    def attempt() -> tuple[Live, Ticket | None]:
+        usable, _ = slots(shared, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        slot = _least_busy(step, usable) if for_job or is_session else _warmest(usable)
+        rendered = slot.rendered
+        if slot.live and slot.live.deleting:
+            return slot.live, None
+        if backend.reaper:
+            backend.reaper.admit(rendered.name, rendered.body)
+        ticket = Ticket(rendered.name, purpose, is_session)
+        claim = claim_for(step.stack, shared, needs, backend.now())
+        marks = holds.marks(Claims.of(slot.live) if slot.live else Claims(), ticket, claim)
+        if slot.live is None:
+            stamp = shared_stamp(shared, backend.dialect, rendered)
+            cluster = backend.create(rendered, {STAMP: stamp.encode(), **marks})
+            step.emit(EventKind.PROGRESS, f"created {cluster.name}")
+            return cluster, holds.keep(ticket)
+        try:
+            return backend.annotate(slot.live, marks), holds.keep(ticket)
+        except Gone as error:
+            raise Conflict(str(error)) from error
+
+    while True:
+        with holds.turn(shared_name(shared, 0)):
+            cluster, ticket = retry_conflicts(attempt)
+        if ticket:
+            step.report(cluster_result(shared.address, cluster))
+            return cluster, ticket
+        step.emit(EventKind.WAITING, f"{cluster.name} is being deleted")
+        step.until_gone(cluster)
+
+
+def _warmest(usable: Sequence[Slot]) -> Slot:
+    return min(usable, key=lambda slot: (slot.warm is None, slot.live is not None))
+
+
+def _least_busy(step: Step, usable: Sequence[Slot]) -> Slot:
+    """An idle cluster; else a new one; else the one with the least work."""
+    if len(usable) == 1:
+        return usable[0]
+    jobs = step.backend.list(JOB)
+    load: Counter[str] = Counter()
+    for slot in usable:
+        if slot.warm:
+            load[slot.warm.name] = len(activity(step.backend, slot.warm, jobs).work)
+            if not load[slot.warm.name]:
+                return slot
+    return min(
+        usable,
+        key=lambda slot: (slot.live is not None, slot.warm is None, load[slot.rendered.name]),
+    )
+
+
+def build(step: Step, change: Acquisition) -> None:
+    cluster, ticket = acquire(step, change.cluster, change.needed, "its start")
+    if not step.settings.no_wait:
+        cluster = until_ready(step, cluster)
+    step.report(cluster_result(change.address, cluster))
+    step.holds.drop(ticket)
+
+
+def tear_down(step: Step, change: SharedChange) -> None:
+    with step.writing():
+        release(step.backend, step.stack, change.address, change.name)
+
+
+def release(store: Store, stack: str, address: str, name: str) -> None:
+    def attempt() -> None:
+        cluster = store.get(CLUSTER, name)
+        if cluster and Claims.of(cluster).find(stack, address):
+            with contextlib.suppress(Gone):
+                claims = Claims.of(cluster).released(stack, address)
+                store.annotate(cluster, claims.marks())
+
+    retry_conflicts(attempt)

@@ -1,0 +1,100 @@
+"""Every kind, with all of its parts. The engine is given these, and knows no kind itself."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, Generic
+
+from attrs import frozen
+
+from rayinfra.applying.step import Step
+from rayinfra.applying.step_runner import Steps
+from rayinfra.kinds import busy_check
+from rayinfra.kinds.cluster import planning as cluster
+from rayinfra.kinds.cluster import status as cluster_status
+from rayinfra.kinds.cluster import steps as cluster_steps
+from rayinfra.kinds.existing_cluster import planning as existing
+from rayinfra.kinds.existing_cluster import status as existing_status
+from rayinfra.kinds.job import planning as job
+from rayinfra.kinds.job import status as job_status
+from rayinfra.kinds.job import steps as job_steps
+from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun
+from rayinfra.kinds.manifest import planning as manifest
+from rayinfra.kinds.manifest import status as manifest_status
+from rayinfra.kinds.manifest import steps as manifest_steps
+from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
+from rayinfra.kinds.named_object.steps import tear_down
+from rayinfra.kinds.reaper import planning as reaper
+from rayinfra.kinds.reaper import steps as reaper_steps
+from rayinfra.kinds.shared_cluster import planning as shared
+from rayinfra.kinds.shared_cluster import status as shared_status
+from rayinfra.kinds.shared_cluster import steps as shared_steps
+from rayinfra.planning.changes import Planned
+from rayinfra.planning.walk import C, D, Planning, R
+from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
+from rayinfra.resources.jobs import Job
+from rayinfra.resources.manifests import Manifest
+from rayinfra.status import ResourceStatus, View
+
+
+@frozen
+class Kind(Generic[R, C, D]):
+    planning: Planning[R, C, D]
+    steps: Steps[C, D]
+    describe: Callable[[View, str], Iterable[ResourceStatus]]
+
+
+def _never(step: Step, change: Planned) -> None:
+    raise AssertionError(f"{change.address} has no such step")
+
+
+# Jobs come after all that they could run on. A shared cluster depends on whether they run.
+_JOBS, _AFTER_JOBS = 1, 2
+
+_SHARED_CLUSTER = Kind[SharedCluster, shared.Acquisition, shared.SharedChange](
+    Planning(SharedCluster, shared.plan, shared.plan_removals, _AFTER_JOBS, replaceable=False),
+    Steps(
+        (shared.Acquisition, shared.SharedChange),
+        shared_steps.build,
+        shared_steps.tear_down,
+        cluster_steps.standing,
+    ),
+    shared_status.describe,
+)
+_CLUSTER = Kind[Cluster, cluster.ClusterChange, ObjectRemoval](
+    Planning(Cluster, cluster.plan, cluster.plan_removals),
+    Steps(
+        (cluster.ClusterChange, ObjectRemoval),
+        cluster_steps.build,
+        tear_down,
+        cluster_steps.standing,
+    ),
+    cluster_status.describe,
+)
+_EXISTING_CLUSTER = Kind[ExistingCluster, existing.Unchanged, existing.Unchanged](
+    Planning(ExistingCluster, existing.plan, existing.plan_removals, replaceable=False),
+    Steps((existing.Unchanged,), _never, _never),
+    existing_status.describe,
+)
+_JOB = Kind[Job, NewRun | KeptRun, JobRemoval](
+    Planning(Job, job.plan, job.plan_removals, _JOBS),
+    Steps(
+        (NewRun, KeptRun, JobRemoval),
+        job_steps.build,
+        job_steps.tear_down,
+        job_steps.standing,
+        job_steps.prepare,
+    ),
+    job_status.describe,
+)
+_MANIFEST = Kind[Manifest, ObjectChange, ObjectRemoval](
+    Planning(Manifest, manifest.plan, manifest.plan_removals),
+    Steps((ObjectChange, ObjectRemoval), manifest_steps.build, tear_down),
+    manifest_status.describe,
+)
+KINDS: list[Kind[Any, Any, Any]] = [_JOB, _CLUSTER, _SHARED_CLUSTER, _EXISTING_CLUSTER, _MANIFEST]
+
+PLANNING = [kind.planning for kind in KINDS]
+STEPS = [*(kind.steps for kind in KINDS), Steps((reaper.ReaperChange,), reaper_steps.build, _never)]
+# Passes over a whole plan that may ask the target, in order.
+REVIEWS = (busy_check.with_activity, reaper.with_reaper)
+# A claim that has expired, or a reaper that someone has installed, leaves a saved plan less to do.
+LAPSING = ("reaper.", "shared_cluster.")

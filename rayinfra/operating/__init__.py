@@ -1,1 +1,0 @@
-"""What users do with a stack besides planning and applying it."""

@@ -1,0 +1,141 @@
+"""Making a plan: reading what it needs and no more, and walking the graph. Nothing here writes."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from attrs import evolve
+
+from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
+from rayinfra.lifecycle.errors import Gone
+from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
+from rayinfra.planning.changes import REMOVES, Action, Planned
+from rayinfra.planning.context import Context, Options
+from rayinfra.planning.errors import PlanError, about
+from rayinfra.planning.graph import Graph
+from rayinfra.planning.plan import Basis, Plan
+from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
+from rayinfra.planning.walk import plan_changes
+from rayinfra.protocols import Backend
+from rayinfra.resources.code import Code, CodeReader
+from rayinfra.resources.manifests import SECRET_KIND
+from rayinfra.resources.variables import Source
+
+
+def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, Code]:
+    """The local folder of each resource that is to be planned, by address."""
+    code = {}
+    for address in options.wanted(graph):
+        held = graph.contents[address]
+        if held.folder is not None:
+            with about(f"{address}: working_dir"):
+                code[address] = reader.read(held.folder, held.excludes)
+    return code
+
+
+def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str] = ()) -> Snapshot:
+    """One paged list per kind. The server has to know the kind of each `planned` address."""
+    # Jobs are read after clusters, as the busy check needs. Records come last, because a job's
+    # record is written before the job is deleted.
+    with ThreadPoolExecutor(1) as meanwhile:
+        dialect = meanwhile.submit(lambda: backend.dialect)  # which may ask the target too
+        objects = {kind: _by_name(backend.list(kind)) for kind in WORKLOADS}
+        objects[RECORD] = _by_name(backend.list(RECORD, stack))
+    dialect.result()
+    declared = {
+        address: backend.dialect.render_manifest(manifest).kind
+        for address, held in graph.contents.items()
+        for manifest in held.manifests
+    }
+    kinds = {*declared.values(), *inventory_kinds(objects[RECORD].get(inventory_name(stack)))}
+    if not backend.dialect.resolves_secrets_itself:
+        kinds.add(SECRET_KIND)
+    for kind in sorted(kinds):
+        try:
+            objects[kind] = _by_name(backend.list(kind))
+        except Gone as error:
+            for address in declared:
+                if declared[address] == kind and address in planned:
+                    raise PlanError(f"{address}: {error}") from None
+    return Snapshot(backend.now(), objects)
+
+
+def look(backend: Backend, stack: str, graph: Graph) -> Context:
+    """What the stack has now, for commands that plan nothing."""
+    snapshot = observe(backend, stack, graph)
+    return Context(stack, graph, snapshot, backend.dialect, Options(), {}, backend.target.home)
+
+
+def _by_name(objects: Iterable[Live]) -> dict[str, Live]:
+    return {live.name: live for live in objects}
+
+
+class Planner:
+    """Plans a stack against a backend, as often as one command needs to."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        stack: str,
+        graph: Graph,
+        options: Options,
+        root: Path,
+        source: Source | None = None,
+    ) -> None:
+        self._backend, self._stack, self._graph, self._options = backend, stack, graph, options
+        self._root, self._source = root, source
+        self._code: dict[str, Code] | None = None
+        self._last: tuple[set[tuple[str, str]], Plan] | None = None
+
+    def plan(self) -> Plan:
+        """It always reads what is live. If no object has changed, the last plan still stands."""
+        backend, graph, options = self._backend, self._graph, self._options
+        snapshot = observe(backend, self._stack, graph, options.wanted(graph))
+        if self._code is None:
+            reader = CodeReader(self._root, backend.dialect.code_limit)
+            self._code = read_code(graph, options, reader)
+        versions = {(o.uid, o.version) for kind in snapshot.objects for o in snapshot.all(kind)}
+        if self._last is None or self._last[0] != versions:
+            self._last = versions, self._plan(snapshot, self._code)
+        return self._last[1]
+
+    def _plan(self, snapshot: Snapshot, code: Mapping[str, Code]) -> Plan:
+        backend, stack, graph, options = self._backend, self._stack, self._graph, self._options
+        context = Context(
+            stack, graph, snapshot, backend.dialect, options, code, backend.target.home
+        )
+        changes = plan_changes(context, PLANNING)
+        for review in REVIEWS:
+            changes = review(backend, context, changes)
+        if self._source:
+            changes = [_with_stack_file_note(context, c, self._source) for c in changes]
+        removes = any(change.action in REMOVES for change in changes)
+        emptied = removes and not (graph.resources or options.destroy or options.target)
+        used = {live.kind for objects in context.owned.values() for live in objects}
+        untidy = bool(inventory_kinds(snapshot.find(RECORD, inventory_name(stack))) - used)
+        return Plan(
+            stack,
+            Basis(
+                backend.target,
+                backend.dialect,
+                options,
+                changes,
+                graph.needs,
+                emptied,
+                untidy,
+                LAPSING,
+            ),
+        )
+
+
+def _with_stack_file_note(context: Context, change: Planned, source: Source) -> Planned:
+    code = context.code.get(change.address)
+    if change.action is Action.NO_OP or code is None or not code.holds(source.path):
+        return change
+    note = (
+        f"{source.path.name} is in its working_dir, so any edit of that runs the job again; "
+        f'add excludes=["{source.path.name}"] to avoid this'
+    )
+    return evolve(change, notes=(*change.notes, note))

@@ -1,0 +1,53 @@
+"""What each resource refers to and holds, for code that knows no kind."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from attrs import frozen
+
+from rayinfra.resources.base import Resource
+from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
+from rayinfra.resources.jobs import Job, local_folder
+from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.pods import SecretRef
+
+
+@frozen(kw_only=True)
+class Contents:
+    # The resources that it names, other than in `depends_on`.
+    uses: Sequence[Resource] = ()
+    # Of the clusters that it brings about itself.
+    specs: Sequence[ClusterSpec] = ()
+    # Those outside its specs.
+    envs: Sequence[Mapping[str, str | SecretRef]] = ()
+    runtime_envs: Sequence[Mapping[str, Any]] = ()
+    manifests: Sequence[Manifest] = ()
+    # The local folder that travels with it.
+    folder: str | None = None
+    excludes: Sequence[str] = ()
+    # False if nothing is stored of it.
+    stamped: bool = True
+
+    def env_values(self) -> Iterator[str | SecretRef]:
+        own = [env for s in self.specs for env in (s.env, *(node.env for node in nodes(s)))]
+        return (value for env in (*own, *self.envs) for value in env.values())
+
+
+def contents(resource: Resource) -> Contents:
+    match resource:
+        case Cluster() | SharedCluster():
+            return Contents(specs=[resource.spec])
+        case ExistingCluster():
+            return Contents(stamped=False)
+        case Manifest():
+            return Contents(manifests=[resource])
+        case Job(cluster=cluster, runtime_env=runtime_env):
+            return Contents(
+                uses=[cluster] if isinstance(cluster, Resource) else (),
+                specs=[cluster] if isinstance(cluster, ClusterSpec) else (),
+                envs=[resource.env, resource.submitter.env],
+                runtime_envs=[{"working_dir": resource.working_dir, **runtime_env}],
+                folder=local_folder(resource),
+                excludes=[*resource.excludes, *(runtime_env.get("excludes") or ())],
+            )
+    raise NotImplementedError(f"the contents of a {type(resource).__name__}")
