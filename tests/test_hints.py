@@ -11,6 +11,7 @@ from rayinfra.cli.output import say
 STACK_FILE = """
 from rayinfra import *
 from rayinfra_kuberay import KubeRay
+var("title", "")
 spec = ClusterSpec(image="ray:" + var("tag", "1"), env={"TOKEN": var("hf-token", "")})
 stack = Stack("demo", [Cluster("c", spec)], KubeRay(namespace="ml"))
 """
@@ -53,7 +54,7 @@ def printed(tmp_path, monkeypatch, capsys):
     [
         ("apply", "status", "status"),
         ("apply 'my ml' -n x", "logs train", "logs train 'my ml' --namespace x"),
-        ("plan --var 'tag=a b' --context c", "apply", "apply --context c --var 'tag=a b'"),
+        ("plan --var 'title=a b' --context c", "apply", "apply --context c --var 'title=a b'"),
         ("plan --var hf-token=hunter2hunter2", "apply", 'apply --var hf-token="${HF_TOKEN:?}"'),
         ("plan broken.py --var tag=2", "graph", 'graph broken.py --var tag="${TAG:?}"'),
         (
