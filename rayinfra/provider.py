@@ -29,6 +29,7 @@ from rayinfra.resources.clusters import (
     ClusterSpec,
     ExistingCluster,
     SharedCluster,
+    auth_mode,
     autoscales,
     nodes,
     ray_version,

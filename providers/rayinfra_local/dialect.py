@@ -52,9 +52,8 @@ class LocalDialect:
     def render_cluster(
         self, cluster: Cluster | SharedCluster, name: str, live: Live | None
     ) -> Rendered:
-        auth = cluster.spec.auth or (live.body["auth"] if live else "token")
-        body = {**specs.cluster_body(cluster.spec, auth), **_metadata(cluster)}
-        body["suspend"] = isinstance(cluster, Cluster) and cluster.suspend
+        body = specs.cluster_body(cluster.spec, live.body["auth"] if live else None)
+        body.update(_metadata(cluster), suspend=isinstance(cluster, Cluster) and cluster.suspend)
         return Rendered(CLUSTER, name, body, specs.shape(body), _note(_inert(cluster.spec)))
 
     def render_job(self, job: Job, submission: Submission) -> Rendered:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,8 +16,10 @@ from rayinfra.provider import (
     Submission,
     WorkerGroup,
     amount,
+    auth_mode,
     autoscales,
     bounds,
+    is_gpu,
     ray_runtime_env,
     seconds,
     sizes,
@@ -28,12 +29,11 @@ from rayinfra.provider import (
 # An env value is [TEXT, text] or [SECRET, name, key]. A plan compares such a list as one value,
 # and so tells an empty text from none.
 TEXT, SECRET = "text", "secret"
-_GPU = re.compile(r".*gpu|nvidia\.com/mig-.*")
 
 
-def cluster_body(spec: ClusterSpec, auth: str) -> dict[str, Any]:
+def cluster_body(spec: ClusterSpec, live_auth: str | None = None) -> dict[str, Any]:
     return {
-        "auth": auth,
+        "auth": auth_mode(spec, live_auth),
         "autoscaling": autoscales(spec),
         "head": _role(spec.head, spec),
         "workers": [_group(group, spec) for group in spec.workers],
@@ -89,7 +89,7 @@ def job_body(job: Job, submission: Submission) -> dict[str, Any]:
         "bundle": submission.bundle,
     }
     if isinstance(job.cluster, ClusterSpec):
-        return {**body, "own_cluster": cluster_body(job.cluster, job.cluster.auth or "token")}
+        return {**body, "own_cluster": cluster_body(job.cluster)}
     return {**body, "cluster": submission.cluster_name}
 
 
@@ -105,7 +105,7 @@ def amounts(role: Body, first: str, otherwise: str) -> dict[str, float]:
     """A node's size, from "requests" and "limits". All kinds of GPU count as "gpu"."""
     sized = {**(role.get(otherwise) or {}), **(role.get(first) or {})}
     found = {key: float(amount(value)) for key, value in sized.items()}
-    return {**found, "gpu": sum(count for key, count in found.items() if _GPU.fullmatch(key))}
+    return {**found, "gpu": sum(count for key, count in found.items() if is_gpu(key))}
 
 
 def _sized(role: Body) -> Group:

@@ -30,7 +30,7 @@ from rayinfra.lifecycle.live import (
     Live,
     Shape,
 )
-from rayinfra.lifecycle.quantities import parse_quantity
+from rayinfra.lifecycle.quantities import is_gpu, parse_quantity
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, digest
 from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
 from rayinfra.lifecycle.store import Store, retry_conflicts

@@ -18,3 +18,7 @@ def parse_quantity(text: str) -> Decimal:
         raise ValueError(f'{text!r} is not a quantity. Write it like 2, "500m" or "8Gi".')
     number, suffix, exponent = match.groups()
     return Decimal(number).scaleb(int(exponent or 0)) * _SUFFIXES[suffix or " "]
+
+
+def is_gpu(resource: str) -> bool:
+    return resource.endswith("gpu") or resource.startswith("nvidia.com/mig-")

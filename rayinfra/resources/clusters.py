@@ -71,6 +71,11 @@ def autoscales(spec: ClusterSpec) -> bool:
     return any(least != most for _, least, most in map(bounds, spec.workers))
 
 
+def auth_mode(spec: ClusterSpec, live: str | None = None) -> str:
+    """A cluster that exists keeps the mode that its spec omits."""
+    return spec.auth or live or "token"
+
+
 def ray_version(spec: ClusterSpec) -> str | None:
     """The declared version, else the one in the tag of the head's image."""
     if spec.ray_version:

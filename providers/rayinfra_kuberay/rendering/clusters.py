@@ -13,6 +13,7 @@ from rayinfra.provider import (
     Node,
     Resource,
     WorkerGroup,
+    auth_mode,
     autoscales,
     bounds,
     ray_version,
@@ -126,8 +127,9 @@ def _choose_auth(
         )
     if chosen or by_hand:
         return declared.auth or dig(spec, "authOptions", "mode"), ()
+    mode = auth_mode(declared, None if live is None else auth_of(live))
     if declared.auth or live is not None:
-        return declared.auth or auth_of(live or {}), ()
+        return mode, ()
     if not features.token_auth:
         reason = f"{features.label} has no token auth"
     elif not spec.get("rayVersion"):
@@ -135,7 +137,7 @@ def _choose_auth(
     elif ray_release(spec) < FIRST_RAY_WITH_TOKENS:
         reason = f"Ray {spec['rayVersion']} has no token auth"
     else:
-        return TOKEN, ()
+        return mode, ()
     warning = (
         f"warning: anyone who can reach this cluster can run code on it, because {reason}. "
         'Set auth="disabled" to accept that.'

@@ -21,6 +21,7 @@ from rayinfra.provider import (
     JobStatus,
     Live,
     Shape,
+    is_gpu,
     parse_quantity,
     parse_time,
 )
@@ -129,15 +130,10 @@ def shape_of(spec: Mapping[str, Any]) -> Shape:
 def _cpus_and_gpus(group: Mapping[str, Any]) -> tuple[float, float]:
     cpus = gpus = 0.0
     for container in dig(group, "template", "spec", "containers") or ():
-        resources = container.get("resources") or {}
-        for name, quantity in {
-            **(resources.get("limits") or {}),
-            **(resources.get("requests") or {}),
-        }.items():
-            if name == "cpu":
-                cpus += _number(quantity)
-            elif name.endswith("gpu") or name.startswith("nvidia.com/mig-"):
-                gpus += _number(quantity)
+        limits, requests = (dig(container, "resources", s) or {} for s in ("limits", "requests"))
+        sizes = {**limits, **requests}
+        cpus += _number(sizes.get("cpu", 0))
+        gpus += sum(_number(quantity) for name, quantity in sizes.items() if is_gpu(name))
     hosts = group.get("numOfHosts", 1)
     return cpus * hosts, gpus * hosts
 
