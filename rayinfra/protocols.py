@@ -10,10 +10,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import StrEnum
 from threading import Event
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, cast, runtime_checkable
 
 from attrs import field, frozen
 
+from rayinfra.capacity.demand import Demand
+from rayinfra.capacity.room import Machine, Room
 from rayinfra.lifecycle.live import Live, Shape
 from rayinfra.lifecycle.stamps import Stage
 from rayinfra.lifecycle.store import Store
@@ -269,3 +271,40 @@ class Provider(Protocol):
         """The dialect for `validate`, or with `exporting` for `render`, at that version."""
 
     def open(self) -> Backend: ...
+
+
+class Measuring(Protocol):
+    """What a `Dialect` may add. Without it, a plan knows only the CPUs and GPUs of a `Shape`."""
+
+    def demand(self, stored: Rendered | Live) -> Demand:
+        """rayinfra's own objects come without a body: a RECORD, a BUNDLE and the "reaper"."""
+
+
+class Surveyor(Protocol):
+    """What a `Backend` may have as its `surveyor`. Without one, no limit or price is known."""
+
+    def room(self) -> Room:
+        """Without the machines. What cannot be read is listed in it, and raises nothing."""
+
+    def machines(self) -> Sequence[Machine]:
+        """Asked for only if pods are to be made, since there may be thousands."""
+
+    def held(self, cluster: Live) -> Demand:
+        """The pods that exist, of a cluster whose demand is `refused`."""
+
+
+def surveyor_of(backend: Backend) -> Surveyor | None:
+    return getattr(backend, "surveyor", None)
+
+
+def room_of(backend: Backend) -> Room:
+    surveyor = surveyor_of(backend)
+    return surveyor.room() if surveyor else Room()
+
+
+def demand_of(dialect: Dialect, stored: Rendered | Live) -> Demand:
+    if hasattr(dialect, "demand"):
+        return cast(Measuring, dialect).demand(stored)
+    if isinstance(stored, Live):
+        return Demand.of_shape(stored.cluster.shape) if stored.cluster_status else Demand()
+    return Demand(cluster=Demand.of_shape(stored.shape) if stored.shape else None)

@@ -1,5 +1,9 @@
 """All that a provider needs of rayinfra. The contract is in `rayinfra.protocols`' docstrings."""
 
+from rayinfra.capacity.amounts import added, read_amounts
+from rayinfra.capacity.cost import PRICES, Prices
+from rayinfra.capacity.demand import Container, Demand, Phase, Pod, Pods, Requirement, Toleration
+from rayinfra.capacity.room import Bounds, Machine, Quota, Room, Taint, why_unread
 from rayinfra.forwarding import forwarding
 from rayinfra.lifecycle.exports import *
 from rayinfra.protocols import (
@@ -11,6 +15,7 @@ from rayinfra.protocols import (
     Dialect,
     Effect,
     Field,
+    Measuring,
     MonitoredReaper,
     Obstacle,
     Path,
@@ -19,6 +24,7 @@ from rayinfra.protocols import (
     ReaperHealth,
     Rendered,
     Submission,
+    Surveyor,
     Target,
 )
 from rayinfra.resources import checks

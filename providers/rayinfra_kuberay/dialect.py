@@ -13,6 +13,7 @@ from rayinfra.provider import (
     Body,
     Cluster,
     DeclarationError,
+    Demand,
     Field,
     Job,
     Live,
@@ -25,6 +26,7 @@ from rayinfra.provider import (
     manifest_kind,
 )
 from rayinfra_kuberay import fields, kueue, validation, wiring
+from rayinfra_kuberay.demand import demand_of
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
@@ -86,6 +88,9 @@ class KubeRayDialect:
         ):
             for problem in problems:
                 raise DeclarationError(problem)
+
+    def demand(self, stored: Rendered | Live) -> Demand:
+        return demand_of(stored)
 
     def comparable(self, kind: str, body: Body) -> Body:
         return fields.comparable(kind, body)

@@ -16,6 +16,7 @@ from rayinfra.provider import (
     Cluster,
     ClusterSpec,
     DeclarationError,
+    Demand,
     Effect,
     Field,
     Job,
@@ -33,6 +34,7 @@ from rayinfra.provider import (
     secret_values,
 )
 from rayinfra_local import environment, fields, specs, start_options
+from rayinfra_local.demand import demand_of
 
 _POD_SETTINGS = (
     "image", "node_selector", "tolerations", "service_account", "container_name", "pod_template",
@@ -89,6 +91,9 @@ class LocalDialect:
             except ValueError as error:
                 who = f"worker group {role['name']}" if "name" in role else "head"
                 raise DeclarationError(f"{rendered.kind} {rendered.name}: {who}: {error}") from None
+
+    def demand(self, stored: Rendered | Live) -> Demand:
+        return demand_of(stored)
 
     def comparable(self, kind: str, body: Body) -> Body:
         return {key: body.get(key) for key in ("labels", "annotations")} if kind == JOB else body
