@@ -43,12 +43,10 @@ from rayinfra.resources.clusters import (
 from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import (
-    DOLLAR_GUARD,
     Job,
     local_folder,
     ray_runtime_env,
     stages,
-    verbatim,
 )
 from rayinfra.resources.manifests import (
     SECRET_KIND,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import threading
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -31,9 +32,11 @@ from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.permissions import Permission, require
+from rayinfra_kuberay.reaper import starts
 from rayinfra_kuberay.reaper.installer import Installer
 from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.store.api import Api, Object
+from rayinfra_kuberay.store.bundle_parts import part_names
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
 from rayinfra_kuberay.tunnel import ask_through_tunnel, tunnel
@@ -158,9 +161,40 @@ class KubeRayBackend(KubernetesStore):
         super().delete(live)
         if live.kind == BUNDLE:
             # The garbage collector would do this too, but only after a destroy has returned.
-            for name in bundles.part_names(live.name, int(live.marks.get(SIZE, 0))):
+            for name in part_names(live.name, int(live.marks.get(SIZE, 0))):
                 with contextlib.suppress(Gone):
                     self.api.call("DELETE", f"{self.core}/secrets/{name}")
+
+    def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
+        if self.reaper is None:
+            raise ProviderError(
+                "the reaper starts jobs that are handed over, but this stack has "
+                "KubeRay(reaper=False). Remove that, or have an apply wait for its jobs."
+            )
+        starts.authorize(self)
+        with ThreadPoolExecutor(8) as pool:
+            for _ in pool.map(self._try_out, rendered):
+                pass
+
+    def _try_out(self, rendered: Rendered) -> None:
+        """As the user, so that admission sees who asked."""
+        try:
+            self.api.call("POST", f"{self.resource(rendered.kind).path}?dryRun=All", rendered.body)
+        except Conflict:
+            pass  # admission comes first
+        except ProviderError as error:
+            raise type(error)(f"{rendered.name} cannot be handed over. {error}") from None
+
+    def template(self, rendered: Rendered) -> Body:
+        import yaml
+
+        spec = dict(rendered.body["spec"])
+        if spec.get("runtimeEnvYAML"):
+            spec["runtimeEnvYAML"] = json.dumps(yaml.safe_load(spec["runtimeEnvYAML"]), default=str)
+        return {**rendered.body, "spec": spec}
+
+    def grant_templates(self) -> None:
+        starts.grant(self)
 
     def count_workers(self, cluster: Live, groups: Collection[str]) -> int:
         return len(self.workers(cluster, groups))

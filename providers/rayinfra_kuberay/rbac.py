@@ -28,10 +28,16 @@ REAPER_RULES = [
     # A submitter that would hand over a job after its deadline.
     rule("batch", "jobs", "get delete"),
 ]
+# Its second Role, which is bound only where jobs have been handed over.
+STARTS = "rayinfra-reaper-starts"
+START_RULES = [
+    rule("ray.io", "rayclusters rayjobs", "create watch"),
+    rule("", "configmaps", "watch"),
+]
 _REAPER_PARTS = (
     ("", "serviceaccounts", "rayinfra-reaper"),
     ("apps", "deployments", "rayinfra-reaper"),
-    (RBAC, "roles rolebindings", "rayinfra-reaper rayinfra-reaper-tokens"),
+    (RBAC, "roles rolebindings", f"rayinfra-reaper rayinfra-reaper-tokens {STARTS}"),
 )
 
 
@@ -47,10 +53,10 @@ _PLAN_RULES = [
     rule("", "configmaps", "list"),
     *_on_reaper_parts("get"),
 ]
-# It holds all of REAPER_RULES, because Kubernetes lets nobody grant what they lack.
+# It holds all of REAPER_RULES and START_RULES, because Kubernetes lets nobody grant what they lack.
 _APPLY_RULES = [
     rule("ray.io", "rayclusters rayjobs", "get list watch create update patch delete"),
-    rule("", "configmaps", "get list create update patch delete"),
+    rule("", "configmaps", "get list watch create update patch delete"),
     rule("", "secrets", "get create delete"),
     rule("", "pods", "list watch"),
     rule("", "pods/log", "get"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import secrets
 import socket
 import tempfile
 import time
@@ -13,12 +12,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 
-from attrs import asdict
-
 from rayinfra.provider import (
     BUNDLE,
     CLUSTER,
     JOB,
+    WAITING,
     Body,
     Connection,
     Live,
@@ -63,29 +61,18 @@ class LocalBackend(LocalStore):
         """There are no permissions but the folder's, which the first write meets."""
 
     def create(self, rendered: Rendered, marks: Mapping[str, str]) -> Live:
-        row = Row(rendered.kind, rendered.name, marks=dict(marks), body=_own(rendered.body))
-        if row.kind == JOB:
-            self._create_job(row)
-        elif row.kind == CLUSTER:
-            self._create_cluster(row)
-        else:
-            self.database.insert(row)
-        self._needs_supervisor(row.kind)
-        return to_live(row)
+        return self._create(
+            rendered.kind, rendered.name, _own(rendered.body), marks, environment.capture()
+        )
 
-    def _create_cluster(self, cluster: Row) -> None:
-        cluster.state = asdict(ClusterState())
-        self.database.insert(cluster, {**environment.capture(), "token": secrets.token_hex(32)})
+    def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
+        """The dialect has refused all that this machine would."""
 
-    def _create_job(self, job: Row) -> None:
-        job_id = f"{job.name}-{secrets.token_hex(3)}"
-        job.state = asdict(JobProgress(job_id, job.body.get("cluster") or job_id))
-        with self.database.writing(create=True):
-            self.database.insert(job, environment.capture())
-            if own_cluster := job.body.get("own_cluster"):
-                self._create_cluster(Row(CLUSTER, job_id, controller=job.uid, body=own_cluster))
-            self.folder.make()
-            self.folder.job_log(job.uid).touch(0o600)
+    def template(self, rendered: Rendered) -> Body:
+        return {"body": rendered.body, "caller": environment.capture()}
+
+    def grant_templates(self) -> None:
+        launcher.replace_outdated(self.database)
 
     def update(self, live: Live, body: Body, marks: Mapping[str, str]) -> Live:
         with self._editing(live) as row:
@@ -162,7 +149,7 @@ class LocalBackend(LocalStore):
             yield Connection(cluster.name, address, url, dashboard.token)
 
     def _needs_supervisor(self, kind: str) -> None:
-        if kind in (CLUSTER, JOB, BUNDLE):
+        if kind in (CLUSTER, JOB, BUNDLE, WAITING):
             launcher.summon(self.database)
 
     def _revive_supervisor(self) -> None:

@@ -98,6 +98,10 @@ class Database:
         query = _SELECT + "kind = ? AND (? IS NULL OR stack = ?) ORDER BY name"
         return [_decode(values) for values in self._read(query, kind, stack, stack)]
 
+    def marked(self, kind: str, mark: str, stack: str | None = None) -> list[Row]:
+        query = _SELECT + "kind = ? AND (? IS NULL OR stack = ?) AND json_type(marks, ?) NOT NULL"
+        return [_decode(values) for values in self._read(query, kind, stack, stack, f"$.{mark}")]
+
     def changes(self, kind: str, since: int) -> tuple[int, list[Row], set[str]]:
         """At one moment: the revision, the rows written after `since`, and the uids of all."""
         with self._turn, self.folder.explaining(sqlite3.Error):

@@ -7,12 +7,18 @@ import os
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 
-from rayinfra.provider import BUNDLE, CLUSTER, JOB, awaits_sweep
+import psutil
+
+from rayinfra import __version__
+from rayinfra.provider import BUNDLE, CLUSTER, JOB, RECORD, WAITING, awaits_sweep
 from rayinfra_local import environment
 from rayinfra_local.database import Database
 from rayinfra_local.folder import open_private
 from rayinfra_local.live_objects import to_live
+
+_MODULE, _VERSION = "rayinfra_local.supervisor", "RAYINFRA_SUPERVISOR_VERSION"
 
 
 def has_work(database: Database) -> bool:
@@ -22,7 +28,9 @@ def has_work(database: Database) -> bool:
         return True
     jobs, bundles = ([to_live(row) for row in database.rows(kind)] for kind in (JOB, BUNDLE))
     running = any(job.deleting or not job.job.ended_in_ray for job in jobs)
-    return running or awaits_sweep(clusters, bundles, jobs)
+    return (
+        running or awaits_sweep(clusters, bundles, jobs) or bool(database.marked(RECORD, WAITING))
+    )
 
 
 def take_duty(database: Database) -> int | None:
@@ -56,12 +64,15 @@ def summon(database: Database) -> bool:
             with open(folder.supervisor_log, "ab", opener=open_private) as log:
                 # It inherits the lock, so no second one starts while it is loading.
                 process = subprocess.Popen(
-                    [sys.executable, "-m", "rayinfra_local.supervisor", folder.path, str(lock)],
+                    [sys.executable, "-m", _MODULE, folder.path, str(lock)],
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,
                     cwd="/",
-                    env=environment.of_machine(environment.capture()["environment"]),
+                    env={
+                        **environment.of_machine(environment.capture()["environment"]),
+                        _VERSION: __version__,
+                    },
                     pass_fds=[lock],
                     start_new_session=True,
                 )
@@ -69,3 +80,17 @@ def summon(database: Database) -> bool:
             os.close(lock)
     threading.Thread(target=process.wait, daemon=True).start()
     return True
+
+
+def replace_outdated(database: Database) -> None:
+    """A supervisor of version 0.1 knows no waiting runs. Clusters and jobs run on without it."""
+    folder = database.folder
+    with suppress(OSError, ValueError, psutil.Error):
+        process = psutil.Process(int(folder.supervisor_lock.read_text()))
+        if (
+            process.cmdline()[2:4] == [_MODULE, str(folder.path)]
+            and _VERSION not in process.environ()
+        ):
+            process.kill()
+            process.wait(1)
+    summon(database)

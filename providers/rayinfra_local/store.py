@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -9,13 +10,25 @@ from typing import Any
 
 from attrs import asdict
 
-from rayinfra.provider import BUNDLE, CLUSTER, JOB, JobState, Live, NoHead, format_time
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    RECORD,
+    WAITING,
+    Gone,
+    JobState,
+    Live,
+    NoHead,
+    format_time,
+)
 from rayinfra_local import logs, specs
 from rayinfra_local.dashboard import Dashboard
 from rayinfra_local.database import Database, Row
 from rayinfra_local.folder import Folder, open_private
 from rayinfra_local.live_objects import to_live
-from rayinfra_local.statuses import JobProgress
+from rayinfra_local.statuses import ClusterState, JobProgress
+from rayinfra_local.templates import filled
 
 
 class LocalStore:
@@ -34,7 +47,64 @@ class LocalStore:
         return to_live(row) if row else None
 
     def create_record(self, kind: str, name: str, marks: Mapping[str, str]) -> Live:
-        return to_live(self.database.insert(Row(kind, name, marks=dict(marks))))
+        return self._create(kind, name, {}, marks, {})
+
+    def waiting(self, stack: str | None = None) -> Sequence[Live]:
+        return [to_live(row) for row in self.database.marked(RECORD, WAITING, stack)]
+
+    def read_bundle(self, name: str) -> bytes:
+        row = self.database.get(BUNDLE, name)
+        with self.folder.explaining(), suppress(FileNotFoundError):
+            if row:
+                return self.folder.bundle(row.uid).read_bytes()
+        raise Gone(f"{name} is no longer stored")
+
+    def create_from(
+        self,
+        kind: str,
+        name: str,
+        template: Mapping[str, Any],
+        marks: Mapping[str, str],
+        cluster: str = "",
+        env: Mapping[str, str] | None = None,
+    ) -> Live:
+        return self._create(
+            kind, name, filled(template["body"], cluster, env or {}), marks, template["caller"]
+        )
+
+    def _create(
+        self,
+        kind: str,
+        name: str,
+        body: dict[str, Any],
+        marks: Mapping[str, str],
+        caller: Mapping[str, Any],
+    ) -> Live:
+        """`caller` has the Python and the environment that a cluster or a job inherits."""
+        row = Row(kind, name, marks=dict(marks), body=body)
+        if row.kind == JOB:
+            self._create_job(row, caller)
+        elif row.kind == CLUSTER:
+            self._create_cluster(row, caller)
+        else:
+            self.database.insert(row)
+        self._needs_supervisor(WAITING if WAITING in marks else kind)
+        return to_live(row)
+
+    def _create_cluster(self, cluster: Row, caller: Mapping[str, Any]) -> None:
+        cluster.state = asdict(ClusterState())
+        self.database.insert(cluster, {**caller, "token": secrets.token_hex(32)})
+
+    def _create_job(self, job: Row, caller: Mapping[str, Any]) -> None:
+        job_id = f"{job.name}-{secrets.token_hex(3)}"
+        job.state = asdict(JobProgress(job_id, job.body.get("cluster") or job_id))
+        with self.database.writing(create=True):
+            self.database.insert(job, caller)
+            if own_cluster := job.body.get("own_cluster"):
+                own = Row(CLUSTER, job_id, controller=job.uid, body=own_cluster)
+                self._create_cluster(own, caller)
+            self.folder.make()
+            self.folder.job_log(job.uid).touch(0o600)
 
     def annotate(self, live: Live, marks: Mapping[str, str | None]) -> Live:
         with self._editing(live) as row:
@@ -99,7 +169,10 @@ class LocalStore:
     def _editing(self, live: Live) -> Iterator[Row]:
         with self.database.editing(live.kind, live.name, live.uid, live.version) as row:
             yield row
-        self._needs_supervisor(live.kind)
+        self._needs_supervisor(WAITING if WAITING in row.marks else live.kind)
 
     def _needs_supervisor(self, kind: str) -> None:
-        """Called after each write. The supervisor's own store has nothing to do."""
+        """Called after each write, with WAITING if that was to a waiting run.
+
+        The supervisor's own store has nothing to do.
+        """

@@ -6,10 +6,10 @@ import contextlib
 from collections.abc import Callable
 
 from rayinfra.applying.step import Step
+from rayinfra.lifecycle.bundles import unused_bundles
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import BUNDLE, RECORD, SIZE, USED_AT, Live
 from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.lifecycle.sweep import unused_bundles
 from rayinfra.planning.snapshot import (
     bundle_marks,
     inventory_kinds,

@@ -3,6 +3,7 @@
 In the reaper's pod, this is all of that module.
 """
 
+from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.clock import format_duration, format_time, parse_time
 from rayinfra.lifecycle.errors import (
     Conflict,
@@ -23,6 +24,7 @@ from rayinfra.lifecycle.live import (
     RECORD,
     SIZE,
     STAMP,
+    WAITING,
     ClusterStatus,
     Group,
     JobState,
@@ -31,7 +33,9 @@ from rayinfra.lifecycle.live import (
     Shape,
 )
 from rayinfra.lifecycle.quantities import is_gpu, parse_quantity
+from rayinfra.lifecycle.ray_env import DOLLAR_GUARD, verbatim, with_env
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, digest
 from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Launcher, Store, retry_conflicts
 from rayinfra.lifecycle.sweep import Journal, awaits_sweep, sweep
+from rayinfra.lifecycle.templates import TEMPLATE_PREFIX, Templates

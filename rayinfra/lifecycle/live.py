@@ -25,6 +25,8 @@ SETTLED = "settled"
 USED_AT = "used-at"
 SIZE = "size"
 DATA = "data"
+WAITING = "waiting"
+USES = "uses"
 
 
 class JobState(str, Enum):
@@ -32,6 +34,8 @@ class JobState(str, Enum):
 
     NOT_STARTED = "not_started"
     SKIPPED = "skipped"
+    # It has been handed over, and starts by itself when its turn comes.
+    WAITING = "waiting"
     QUEUED = "queued"
     PENDING = "pending"
     RUNNING = "running"

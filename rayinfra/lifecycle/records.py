@@ -7,6 +7,7 @@ applies of a stack find out about each other's submissions.
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from rayinfra.lifecycle.errors import Gone, RayInfraError
@@ -75,14 +76,23 @@ def run_of(live: Live) -> Run:
     return run
 
 
-def write_record(store: Store, job_stamp: Stamp, outcome: Outcome, record: Live | None) -> Live:
+def write_record(
+    store: Store,
+    job_stamp: Stamp,
+    outcome: Outcome,
+    record: Live | None,
+    more: Mapping[str, str | None] | None = None,
+) -> Live:
     """Replace `record`, as it was read, or create the record if there was none."""
     name = record_name(job_stamp.stack, job_stamp.address)
     marks = {
+        **(more or {}),
         STAMP: replace(job_stamp, kind=RECORD, name=name, fields={}).encode(),
         DATA: to_json({"format": RECORD_FORMAT, **vars(outcome)}),
     }
-    return store.annotate(record, marks) if record else store.create_record(RECORD, name, marks)
+    if record:
+        return store.annotate(record, marks)
+    return store.create_record(RECORD, name, {key: text for key, text in marks.items() if text})
 
 
 def remember(store: Store, job: Live, log_tail: str | None = None, create: bool = False) -> None:

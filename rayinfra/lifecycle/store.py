@@ -58,6 +58,27 @@ class Store(Protocol):
         """Tell whoever watches the object why it was changed or deleted. Never raises."""
 
 
+class Launcher(Store, Protocol):
+    """A store in which waiting runs can be started. Without one, nothing can be handed over."""
+
+    def waiting(self, stack: str | None = None) -> Sequence[Live]:
+        """The RECORDs that have the mark WAITING, without reading the others."""
+
+    def read_bundle(self, name: str) -> bytes:
+        """`Gone` unless it is stored whole."""
+
+    def create_from(
+        self,
+        kind: str,
+        name: str,
+        template: Mapping[str, Any],
+        marks: Mapping[str, str],
+        cluster: str = "",
+        env: Mapping[str, str] | None = None,
+    ) -> Live:
+        """Create a CLUSTER, or a JOB on `cluster` with `env` added. The request is sent once."""
+
+
 def retry_conflicts(attempt: Callable[[], T]) -> T:
     """Run a read-decide-write until no other writer comes between its read and its write."""
     deadline = time.monotonic() + _CONFLICT_PATIENCE

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 
 from rayinfra.lifecycle import expiry, stopping
 from rayinfra.lifecycle.activity import activity, known_activity
+from rayinfra.lifecycle.bundles import is_pinned, is_swept, named_by_jobs, named_by_templates
 from rayinfra.lifecycle.clock import format_duration, format_time
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, IDLE_SINCE, JOB, SETTLED, USED_AT, Live
@@ -46,7 +48,9 @@ def sweep(store: Store, now: float, dry_run: bool = False) -> list[Decision]:
     # Jobs are read last. Whoever submits one first writes to its cluster and its bundle, so
     # either the job is in this list, or the version that was read here can no longer be deleted.
     clusters, bundles, jobs = store.list(CLUSTER), store.list(BUNDLE), store.list(JOB)
-    one_pass = _Pass(store, now, dry_run, {cluster.name: cluster for cluster in clusters}, jobs)
+    one_pass = _Pass(
+        store, now, dry_run, {cluster.name: cluster for cluster in clusters}, bundles, jobs
+    )
     with ThreadPoolExecutor(_THREADS) as pool:
         decided = pool.map(one_pass.decide, [*jobs, *bundles, *clusters])
         return [decision for decisions in decided for decision in decisions]
@@ -54,10 +58,10 @@ def sweep(store: Store, now: float, dry_run: bool = False) -> list[Decision]:
 
 def awaits_sweep(clusters: Sequence[Live], bundles: Sequence[Live], jobs: Sequence[Live]) -> bool:
     """Whether a later sweep will have anything to do, though nobody writes meanwhile."""
-    used = bundles_in_use(jobs)
+    used = named_by_jobs(jobs)
     return (
         any(cluster.stamp and cluster.stamp.expires for cluster in clusters)
-        or any(bundle.stamp and bundle.name not in used for bundle in bundles)
+        or any(is_swept(bundle) and bundle.name not in used for bundle in bundles)
         or any(job.stamp and SETTLED not in job.marks for job in jobs)
         or any(stage.target == JOB_ITSELF for job in jobs for _, stage in expiry.stages(job))
     )
@@ -77,17 +81,6 @@ class Journal:
         self._previous = set(decisions)
 
 
-def bundles_in_use(jobs: Sequence[Live]) -> set[str]:
-    return {job.stamp.run.bundle for job in jobs if job.stamp and job.stamp.run}
-
-
-def unused_bundles(store: Store, stack: str) -> list[Live]:
-    bundles = [b for b in store.list(BUNDLE, stack) if b.stamp]
-    jobs = store.list(JOB, stack) if bundles else ()
-    used = bundles_in_use([job for job in jobs if not job.deleting])
-    return [bundle for bundle in bundles if bundle.name not in used]
-
-
 def _operator_agrees(job: Live) -> bool:
     """Until it has seen that a job was stopped, it may yet submit it, or remake its cluster."""
     return job.job_status is not None and job.job_status.state.finished
@@ -100,16 +93,18 @@ class _Pass:
         now: float,
         dry_run: bool,
         clusters: Mapping[str, Live],
+        bundles: Sequence[Live],
         jobs: Sequence[Live],
     ) -> None:
         self.store, self.now, self.dry_run, self.clusters = store, now, dry_run, clusters
         self.jobs = jobs
-        self.used_bundles = bundles_in_use(jobs)
+        self.used_bundles = named_by_jobs(jobs)
+        self.awaited_bundles = cache(lambda: named_by_templates(store, bundles))
 
     def decide(self, live: Live) -> list[Decision]:
         if live.unreadable:
             return [Decision(SKIP, live.kind, live.name, live.unreadable)]
-        if live.stamp is None or live.deleting:
+        if not is_swept(live) or live.deleting:
             return []
         rule = {JOB: self._job, CLUSTER: self._cluster, BUNDLE: self._bundle}[live.kind]
         decisions: list[Decision] = []
@@ -208,5 +203,9 @@ class _Pass:
 
     def _bundle(self, bundle: Live) -> Iterator[Decision]:
         used_at = float(bundle.marks.get(USED_AT, bundle.created_at))
-        if bundle.name not in self.used_bundles and used_at + BUNDLE_GRACE_SECONDS <= self.now:
+        if bundle.name in self.used_bundles or self.now < used_at + BUNDLE_GRACE_SECONDS:
+            return
+        if not (is_pinned(bundle) and bundle.name in self.awaited_bundles()):
             yield self._delete(bundle, "no job uses it")
+        elif not self.dry_run:  # so that the waiting runs are not read at every sweep
+            self.store.annotate(bundle, {USED_AT: str(self.now)})

@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.ray_env import with_env
 from rayinfra.lifecycle.stamps import JOB_ITSELF, Stage
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, check_resource
@@ -26,9 +27,6 @@ from rayinfra.resources.pods import SecretRef, Submitter, env_map
 from rayinfra.resources.units import Duration
 
 _URI = re.compile(r"[a-z][a-z0-9+.-]*://")
-# Ray expands $NAME in env values, and then drops each ${NAME} that is unset. After a dollar
-# sign, this one hides it from both steps.
-DOLLAR_GUARD = "${RAYINFRA_NEVER_SET}"
 _DEFAULT_SUBMITTER, _DEFAULT_DELETION = Submitter(), Deletion()
 
 
@@ -106,15 +104,9 @@ def ray_runtime_env(job: Job) -> dict[str, Any]:
         runtime_env.pop("excludes", None)
     elif job.working_dir is not None:
         runtime_env["working_dir"] = job.working_dir
-    plain = {key: verbatim(value) for key, value in job.env.items() if isinstance(value, str)}
-    if plain:
-        runtime_env["env_vars"] = {**(runtime_env.get("env_vars") or {}), **plain}
-    return runtime_env
-
-
-def verbatim(env_value: str) -> str:
-    """Write a value so that it comes out of Ray's variable expansion unchanged."""
-    return env_value.replace("$", "$" + DOLLAR_GUARD)
+    return with_env(
+        runtime_env, {k: value for k, value in job.env.items() if isinstance(value, str)}
+    )
 
 
 def _problem(job: Job) -> str:

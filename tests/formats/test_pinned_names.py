@@ -3,8 +3,8 @@
 import os
 
 from rayinfra import ClusterSpec, Head, SharedCluster, WorkerGroup
-from rayinfra.kinds.job.identity import job_name
 from rayinfra.kinds.shared_cluster.identity import shared_name
+from rayinfra.lifecycle.attempts import job_name
 from rayinfra.lifecycle.stamps import Run
 from rayinfra.planning.hashing import bundle_name
 from rayinfra.planning.plan import basis_of

@@ -17,6 +17,8 @@ from rayinfra.lifecycle.live import (
     BUNDLE,
     CLUSTER,
     JOB,
+    RECORD,
+    WAITING,
     ClusterStatus,
     JobState,
     JobStatus,
@@ -24,12 +26,15 @@ from rayinfra.lifecycle.live import (
 )
 from rayinfra.lifecycle.sweep import KEEP, sweep
 from rayinfra.protocols import Target
+from rayinfra_kuberay.backend import KubeRayBackend
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, UNBOUNDED, dig, shape_of, with_marks
+from rayinfra_kuberay.store.templates import filled
 from rayinfra_local import specs
 from rayinfra_local.dialect import LocalDialect
+from rayinfra_local.templates import filled as local_filled
 
 START = 1_800_000_000.0
 
@@ -188,6 +193,28 @@ class MemoryBackend:
         if bundle:
             return self.annotate(bundle, marks)
         return self._insert(BUNDLE, name, {}, marks, data)
+
+    def waiting(self, stack=None):
+        return [record for record in self.list(RECORD, stack) if WAITING in record.marks]
+
+    def read_bundle(self, name):
+        if self.get(BUNDLE, name) is None:
+            raise Gone(f"{name} is no longer stored")
+        return self.rows[BUNDLE, name].data
+
+    def check_handing_over(self, rendered):
+        pass
+
+    def template(self, rendered):
+        return rendered.body if self.local else KubeRayBackend.template(self, rendered)
+
+    def grant_templates(self):
+        pass
+
+    def create_from(self, kind, name, template, marks, cluster="", env=None):
+        if self.local:
+            return self._insert(kind, name, local_filled(template, cluster, env), marks)
+        return self._insert(kind, name, filled(template, name, cluster, env), marks)
 
     def annotate(self, live, marks):
         return self._write("annotate", live, marks)

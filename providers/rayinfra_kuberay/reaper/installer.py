@@ -21,8 +21,8 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.obstacles import pod_problems
 from rayinfra_kuberay.permissions import Permission, require
-from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, rule
-from rayinfra_kuberay.reaper import manifests
+from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, STARTS, role, rule
+from rayinfra_kuberay.reaper import manifests, starts
 from rayinfra_kuberay.reaper.heartbeat import HEARTBEAT
 from rayinfra_kuberay.reaper.installation import (
     INSTALLED_AT,
@@ -133,6 +133,8 @@ class Installer:
         self._tokens.restore()
         for part in (*manifests.access(self._store.namespace), manifests.heartbeat()):
             self._ensure(part)
+        with contextlib.suppress(Forbidden):  # then whoever hands jobs over next does it
+            starts.restore(self._store)
         # OpenShift gives each namespace its own range of users, and picks one if the pod does not.
         self._deploy(any_user=self._serves("security.openshift.io/v1"))
         if self._is_refused_its_user():
@@ -245,4 +247,7 @@ class Installer:
             *(f"{config_maps}/{each['metadata']['name']}" for each in own),
         ]
         deleted = [self._delete(path) for path in paths]
+        with contextlib.suppress(Forbidden):  # under the Roles of version 0.1, which never made it
+            for part in (manifests.binding(STARTS, self._store.namespace), role(STARTS, [])):
+                deleted.append(self._delete(self._path(part)))
         return any(deleted)

@@ -67,7 +67,7 @@ def _object(api_version: str, kind: str, name: str, **rest: object) -> Object:
     return {"apiVersion": api_version, "kind": kind, **rest, "metadata": metadata}
 
 
-def _binding(name: str, namespace: str) -> Object:
+def binding(name: str, namespace: str) -> Object:
     return _object(
         f"{RBAC}/v1",
         "RoleBinding",
@@ -92,8 +92,8 @@ def access(namespace: str) -> list[Object]:
     return [
         _object("v1", "ServiceAccount", NAME),
         _object(f"{RBAC}/v1", "Role", NAME, rules=REAPER_RULES),
-        _binding(NAME, namespace),
-        _binding(TOKENS, namespace),
+        binding(NAME, namespace),
+        binding(TOKENS, namespace),
     ]
 
 

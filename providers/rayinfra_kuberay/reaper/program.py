@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from rayinfra import __version__
-from rayinfra.provider import Journal, ProviderError, format_time, sweep
+from rayinfra.provider import Journal, ProviderError, advance, format_time, sweep
 from rayinfra_kuberay.reaper.heartbeat import Heart
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange
 from rayinfra_kuberay.store.dashboard import ask_directly
@@ -80,7 +80,7 @@ def main() -> None:
 
 def _sweep(store: KubernetesStore, journal: Journal, heart: Heart) -> bool:
     try:
-        decisions = sweep(store, store.now())
+        decisions = [*advance(store), *sweep(store, store.now())]
     except ProviderError as error:
         swept, trouble = False, f"cannot sweep: {error}"
         _log(trouble)

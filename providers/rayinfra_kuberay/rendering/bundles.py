@@ -6,16 +6,11 @@ import base64
 import hashlib
 
 from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.bundle_parts import PART_BYTES, PART_KEY, part_names
 
 # A little above 16 MiB, so that files of that size fit with the zip's own bookkeeping.
 CODE_LIMIT = 16 * 2**20 + 2**18
-PART_BYTES = 1_000_000
-PART_KEY = "part"
 ZIP_DIGEST = "rayinfra.io/zip"
-
-
-def part_names(bundle: str, size: int) -> list[str]:
-    return [f"{bundle}-{index}" for index in range(max(1, -(-size // PART_BYTES)))]
 
 
 def parts(bundle: str, data: bytes) -> list[Object]:

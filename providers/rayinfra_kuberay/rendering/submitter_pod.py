@@ -11,7 +11,6 @@ from typing import Any
 from attrs import evolve
 
 from rayinfra.provider import DOLLAR_GUARD, DeclarationError, Job, SecretRef, Submission, Submitter
-from rayinfra_kuberay.rendering.bundles import PART_KEY, part_names
 from rayinfra_kuberay.rendering.clusters import auth_of
 from rayinfra_kuberay.rendering.pods import (
     AUTH_MODE,
@@ -21,6 +20,7 @@ from rayinfra_kuberay.rendering.pods import (
     pod_template,
 )
 from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
 from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
 
 _PARTS_FOLDER, _ZIP_FOLDER = "/rayinfra/parts", "/rayinfra/zip"

@@ -2,13 +2,27 @@
 
 from __future__ import annotations
 
+import base64
 import contextlib
+import json
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from rayinfra.provider import CLUSTER, JOB, Gone, Live, ProviderError, format_time
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    RECORD,
+    SIZE,
+    Gone,
+    Live,
+    ProviderError,
+    Unreachable,
+    format_time,
+)
 from rayinfra_kuberay.store.api import Api, NotServed, Object, raise_for, slim
+from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
 from rayinfra_kuberay.store.dashboard import Dashboards
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,
@@ -16,15 +30,18 @@ from rayinfra_kuberay.store.objects import (
     KIND_LABEL,
     RECORD_KINDS,
     STACK_LABEL,
+    WAITING_LABEL,
     dig,
     marks_patch,
     to_live,
     with_marks,
 )
+from rayinfra_kuberay.store.templates import filled
 
 SUBMITTER_LABEL = "job-name"
 _TAIL_LINES = 100
 _PICK_UP_SECONDS = 10
+_CREATE_SECONDS = 10
 
 
 class Resource(NamedTuple):
@@ -101,6 +118,37 @@ class KubernetesStore:
 
     def create_record(self, kind: str, name: str, marks: Mapping[str, str]) -> Live:
         return self.post(kind, record_body(name), marks)
+
+    def waiting(self, stack: str | None = None) -> Sequence[Live]:
+        selector = WAITING_LABEL + (f",{STACK_LABEL}={stack}" if stack else "")
+        items, _ = self.api.list(self.resource(RECORD).path, labelSelector=selector)
+        return [self.live(RECORD, item) for item in items]
+
+    def read_bundle(self, name: str) -> bytes:
+        index = self.get(BUNDLE, name)
+        if index is None or SIZE not in index.marks:
+            raise Gone(f"{name} is no longer stored")
+        paths = [f"{self.core}/secrets/{part}" for part in part_names(name, int(index.marks[SIZE]))]
+        return b"".join(base64.b64decode(self.api.call("GET", p)["data"][PART_KEY]) for p in paths)
+
+    def create_from(
+        self,
+        kind: str,
+        name: str,
+        template: Mapping[str, Any],
+        marks: Mapping[str, str],
+        cluster: str = "",
+        env: Mapping[str, str] | None = None,
+    ) -> Live:
+        body = json.dumps(with_marks(kind, filled(template, name, cluster, env or {}), marks))
+        path = f"{self.resource(kind).path}?timeout={_CREATE_SECONDS}s"
+        headers = {"Accept": "application/json", "Content-Type": "application/json"}
+        try:
+            response = self.api.send_once("POST", path, body.encode(), headers, _CREATE_SECONDS)
+        except OSError as error:
+            raise Unreachable(f"no answer came to the creation of {name}: {error}") from error
+        raise_for(response, "POST", path)
+        return self.live(kind, json.loads(response.data))
 
     def _patch(self, live: Live, patch: Object) -> Live:
         patch.setdefault("metadata", {})["resourceVersion"] = live.version

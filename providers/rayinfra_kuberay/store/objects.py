@@ -15,6 +15,7 @@ from rayinfra.provider import (
     LOCK,
     RECORD,
     STAMP,
+    WAITING,
     ClusterStatus,
     Group,
     JobState,
@@ -29,6 +30,7 @@ from rayinfra_kuberay.store.api import Object
 
 MARK_PREFIX = "rayinfra.io/"
 STACK_LABEL, KIND_LABEL = f"{MARK_PREFIX}stack", f"{MARK_PREFIX}kind"
+WAITING_LABEL = MARK_PREFIX + WAITING
 CLUSTER_LABEL, GROUP_LABEL = "ray.io/cluster", "ray.io/group"
 # Kinds that are kept in ConfigMaps.
 RECORD_KINDS = (RECORD, LOCK, BUNDLE)
@@ -66,6 +68,8 @@ def marks_patch(kind: str, marks: Mapping[str, str | None]) -> Object:
         if kind in RECORD_KINDS:
             labels[KIND_LABEL] = kind
         patch["metadata"]["labels"] = labels
+    if WAITING in marks:
+        patch["metadata"].setdefault("labels", {})[WAITING_LABEL] = marks[WAITING] and "true"
     if DATA in marks:
         patch["data"] = {DATA: marks[DATA]}
     return patch

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from rayinfra.provider import CLUSTER, JOB, Conflict, Gone, Journal, sweep
+from rayinfra.provider import CLUSTER, JOB, Conflict, Gone, Journal, advance, sweep
 from rayinfra_local import launcher
 from rayinfra_local.database import Database, Mirror, Row
 from rayinfra_local.folder import Folder
@@ -24,6 +24,7 @@ Step = Callable[[Database, Row], float]
 
 _TICK_SECONDS = 0.025
 _SWEEP_SECONDS = 1
+_ADVANCE_SECONDS = 0.1
 _SECONDS_AFTER_ERROR = 2
 _THREADS = 16
 _MOST_LOG_BYTES = 8 * 2**20
@@ -90,8 +91,10 @@ def _work(store: LocalStore, lock: int) -> None:
     database, done = store.database, threading.Event()
     of_clusters = _Controller(database, CLUSTER, clusters.step)
     controllers = (of_clusters, _Controller(database, JOB, jobs.step))
-    sweeper = threading.Thread(target=_keep_sweeping, args=(store, done), daemon=True)
-    sweeper.start()
+    tasks = (_keep_sweeping, _keep_advancing)
+    threads = [threading.Thread(target=task, args=(store, done), daemon=True) for task in tasks]
+    for thread in threads:
+        thread.start()
     seen, known = 0, list[Row]()
     while os.fstat(lock).st_nlink and (revision := database.revision()):
         if revision != seen:
@@ -110,7 +113,8 @@ def _work(store: LocalStore, lock: int) -> None:
     done.set()
     for controller in controllers:
         controller.finish()
-    sweeper.join()
+    for thread in threads:
+        thread.join()
     # Nobody could ever find the nodes of a cluster that was removed with the folder.
     lost = [row for row in known if database.find(row.uid) is None]
     if orphans := [node for row in lost for node in ClusterState.of(row).nodes]:
@@ -126,6 +130,21 @@ def _keep_sweeping(store: LocalStore, done: threading.Event) -> None:
             log.exception("the sweep failed")
         _shorten_log(store.folder)
         done.wait(_SWEEP_SECONDS)
+
+
+def _keep_advancing(store: LocalStore, done: threading.Event) -> None:
+    """After every write; and now and then, for what only takes time."""
+    journal = Journal(lambda decision: log.info("%s", decision))
+    seen, due = 0, 0.0
+    while not done.wait(_ADVANCE_SECONDS):
+        try:
+            revision = store.database.revision()
+            if revision != seen or time.monotonic() > due:
+                seen, due = revision, time.monotonic() + _SWEEP_SECONDS
+                journal.add(advance(store))
+        except Exception:
+            log.exception("waiting runs could not be advanced")
+            done.wait(_SECONDS_AFTER_ERROR)
 
 
 def _shorten_log(folder: Folder) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from rayinfra.lifecycle.stamps import Run, digest
+from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.hashing import env_identity, said
 from rayinfra.resources.clusters import (
     ClusterSpec,
@@ -14,8 +14,6 @@ from rayinfra.resources.clusters import (
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job, local_folder
 from rayinfra.resources.pods import Node
-
-_LONGEST_JOB_NAME = 47
 
 
 def _image(node: Node, spec: ClusterSpec) -> str | None:
@@ -51,10 +49,3 @@ def job_parts(
     )
     # Salted with the job, so that equal secrets in two jobs cannot be told from their stamps.
     return {name: digest([stack, job.name, value], 12) for name, value in parts.items()}
-
-
-def job_name(stack: str, job: str, run: Run) -> str:
-    suffix = f"-{digest([stack, job, run.key], 8)}-{run.attempt}"
-    room = _LONGEST_JOB_NAME - len(suffix)
-    prefix = f"{stack[: max(room // 3, room - len(job) - 1)].rstrip('-')}-{job}"
-    return prefix[:room].rstrip("-") + suffix

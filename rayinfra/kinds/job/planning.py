@@ -14,6 +14,7 @@ from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import ObjectChange
 from rayinfra.kinds.shared_cluster.planning import first_slot
+from rayinfra.lifecycle.attempts import job_name
 from rayinfra.lifecycle.live import CLUSTER, JOB, JobState, Live
 from rayinfra.lifecycle.records import run_of, stamp_of
 from rayinfra.lifecycle.stamps import JOB_ITSELF, Run, Stage, Stamp
@@ -143,7 +144,7 @@ def _render(
     context: Context, job: Job, run: Run, live: Live | None
 ) -> tuple[Submission, Rendered, Stamp, bool]:
     """With whether it needs a sweep."""
-    name = live.name if live else identity.job_name(context.stack, job.name, run)
+    name = live.name if live else job_name(context.stack, job.name, run)
     on_success, on_failure = stages(job)
     submission = Submission(name, on_success, on_failure, bundle=run.bundle)
     if isinstance(job.cluster, SharedCluster):

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import replace
 
 from rayinfra.applying.events import EventKind
 from rayinfra.applying.results import ResourceResult, StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job import submitting, waiting
 from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
-from rayinfra.kinds.job.identity import job_name
 from rayinfra.kinds.named_object import steps as named_object
+from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, remember, write_record
-from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning.changes import Action
 from rayinfra.resources.jobs import Job
@@ -64,7 +62,7 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         step.report(result := waiting.job_result(address, outcome, url))
         if outcome.state is JobState.SUCCEEDED:
             return
-        retry = _next_attempt(stamp, change.job, outcome)
+        retry = next_attempt(stamp, outcome)
         if retry is None:
             raise StepFailed(_failure(change.job, outcome), result)
         stamp = retry
@@ -84,15 +82,6 @@ def _leave_running(step: Step, change: RunChange, job: Live) -> None:
     for current in step.tracker.follow(job):
         if waiting.admit_to_own_cluster(step, current) or wait.elapsed > _NAMING_SECONDS:
             return
-
-
-def _next_attempt(stamp: Stamp, job: Job, outcome: Outcome) -> Stamp | None:
-    """A stop and a timeout are final, as they are for KubeRay's own retries."""
-    run = stamp.run
-    if not (run and run.retries_left) or outcome.state is not JobState.FAILED or outcome.timed_out:
-        return None
-    run = replace(run, attempt=run.attempt + 1, retries_left=run.retries_left - 1)
-    return replace(stamp, run=run, name=job_name(stamp.stack, job.name, run))
 
 
 def _failure(job: Job, outcome: Outcome) -> str:
