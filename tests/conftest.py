@@ -7,6 +7,7 @@ from tests.sandbox.kubectl import Kubectl
 from tests.sandbox.layout import Mode, Sandbox
 from tests.sandbox.network import routes_out
 from tests.sandbox.tools import KUEUE_VERSION
+from tests.support.released import released  # noqa: F401
 from tests.support.targets import make_target, on_both
 
 collect_ignore = [] if KUEUE_VERSION else ["kueue"]
