@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 from attrs import evolve
@@ -18,6 +19,7 @@ from rayinfra.planning.graph import Graph
 from rayinfra.planning.plan import Basis, Plan
 from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
 from rayinfra.planning.walk import plan_changes
+from rayinfra.planning.wishes import wishes
 from rayinfra.protocols import Backend
 from rayinfra.resources.code import Code, CodeReader
 from rayinfra.resources.manifests import SECRET_KIND
@@ -126,6 +128,7 @@ class Planner:
                 emptied,
                 untidy,
                 LAPSING,
+                partial(wishes, context, changes),
             ),
         )
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 from rayinfra.applying import bookkeeping
 from rayinfra.applying.events import EventKind
-from rayinfra.applying.lock import lock_name
 from rayinfra.applying.results import ApplyError, ApplyResult
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Kinds, StepRunner
@@ -36,10 +35,10 @@ def apply(
     plan = checked_plan()
     writes = plan.has_changes or basis_of(plan).untidy
     _authorize(step.backend, plan)
-    locks = not step.settings.unlocked
-    if locks and (writes or step.backend.get(LOCK, lock_name(step.stack))):
+    if not step.settings.unlocked and (writes or step.backend.list(LOCK, step.stack)):
         with step.writing():
             plan = checked_plan()
+            step.intent.declare(basis_of(plan))
     step.events.emit(EventKind.PLANNED, "", "the plan is made", plan)
     manifests = any(is_inventoried(kind) for _, kind in _needs(plan))
     try:

@@ -96,7 +96,10 @@ class Holds:
 
     def _renew(self) -> None:
         while not self._closed.wait(HOLD_SECONDS / 3):
-            for ticket in list(self._tickets):
-                with self.turn(ticket.cluster), contextlib.suppress(RayInfraError):
-                    if ticket in self._tickets:
-                        self.take(ticket)
+            self.renew()
+
+    def renew(self) -> None:
+        for ticket in list(self._tickets):
+            with self.turn(ticket.cluster), contextlib.suppress(RayInfraError):
+                if ticket in self._tickets:
+                    self.take(ticket)

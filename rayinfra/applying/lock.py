@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import getpass
 import json
-import os
-import socket
 import threading
 import time
-import uuid
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from rayinfra.applying import holders
 from rayinfra.applying.results import Detached, LockError
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
@@ -26,37 +23,10 @@ LEASE_SECONDS = 30
 _LINGER_SECONDS = 0.5
 # An apply that is under way waits longer than one that has not begun.
 _RETAKE_SECONDS = 600
-# Of this process's applies that have ended, but could not give their lock back.
-_abandoned_tokens: set[str] = set()
 
 
 def lock_name(stack: str) -> str:
     return f"rayinfra-lock-{stack}"
-
-
-def _pid_space() -> str:
-    """Equal only where a process id means the same process. Empty if that cannot be told."""
-    try:
-        with open("/proc/sys/kernel/random/boot_id") as boot:
-            return f"{boot.read().strip()} {os.readlink('/proc/self/ns/pid')}"
-    except OSError:
-        return ""
-
-
-def _is_dead(holder: dict[str, Any]) -> bool:
-    if holder.get("token") in _abandoned_tokens:
-        return True
-    if not holder.get("pid_space") or holder["pid_space"] != _pid_space():
-        return False
-    import psutil  # only here, to keep it out of every command's start
-
-    try:
-        os.kill(holder["pid"], 0)
-        return bool(psutil.Process(holder["pid"]).status() == psutil.STATUS_ZOMBIE)
-    except ProcessLookupError:
-        return True
-    except (OSError, psutil.Error):
-        return False
 
 
 def _holder(lock: Live) -> dict[str, Any]:
@@ -80,21 +50,13 @@ class StackLock:
         timeout: float,
         on_wait: Callable[[str], None],
         interrupted: threading.Event,
+        monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._store, self._stack, self._timeout = store, stack, timeout
         self._on_wait, self._interrupted = on_wait, interrupted
-        try:
-            user = getpass.getuser()
-        except (KeyError, OSError):
-            user = f"uid {os.getuid()}"
-        self._token = uuid.uuid4().hex
-        self._me = {
-            "format": LOCK_FORMAT,
-            "token": self._token,
-            "holder": f"{user}@{socket.gethostname()}",
-            "pid": os.getpid(),
-            "pid_space": _pid_space(),
-        }
+        self._monotonic, self.holder = monotonic, holders.this_command()
+        # How often it has been taken. While that stands still, no other apply has written.
+        self.takes = 0
         self._mutex = threading.Lock()
         self._held: Live | None = None
         # The stored lock may be this one, even if a request about it has failed.
@@ -107,7 +69,7 @@ class StackLock:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         with self._mutex:
-            if self._held is None or time.monotonic() - self._renewed_at > LEASE_SECONDS / 2:
+            if self._held is None or self._monotonic() - self._renewed_at > LEASE_SECONDS / 2:
                 self._take()
             self._writers += 1
         try:
@@ -115,20 +77,20 @@ class StackLock:
         finally:
             with self._mutex:
                 self._writers -= 1
-                self._idle_since = time.monotonic()
+                self._idle_since = self._monotonic()
 
     def close(self) -> None:
         self._closed.set()
         with self._mutex:
             self._release()
             if self._stored:
-                _abandoned_tokens.add(self._token)
+                holders.abandon(self.holder)
 
     def _take(self) -> None:
-        deadline, told = time.monotonic() + self._timeout, ""
+        deadline, told = self._monotonic() + self._timeout, ""
         while (other := self._try()) is not None:
             who = f"{other.get('holder', 'an unknown holder')} (process {other.get('pid', '?')})"
-            if time.monotonic() >= deadline:
+            if self._monotonic() >= deadline:
                 raise LockError(
                     f"stack {self._stack} is locked by {who}. If that apply has died, the lock "
                     f"expires at {format_time(other['expires'])}. "
@@ -145,14 +107,17 @@ class StackLock:
         """Take or renew the lock. If it is someone else's, that holder."""
         name, self._held = lock_name(self._stack), None
         while True:
-            lock, now, asked_at = self._store.get(LOCK, name), self._store.now(), time.monotonic()
+            lock, now, asked_at = self._store.get(LOCK, name), self._store.now(), self._monotonic()
             holder = _holder(lock) if lock else {}
-            foreign = lock and holder.get("token") != self._token
-            if foreign and holder["expires"] > now and not _is_dead(holder):
+            foreign = lock and holder.get("token") != self.holder["token"]
+            self.takes += bool(foreign or not lock)
+            if foreign and holder["expires"] > now and not holders.is_dead(holder):
                 return holder
             marks = {
                 STAMP: Stamp(self._stack, LOCK, LOCK, name).encode(),
-                DATA: to_json({**self._me, "expires": now + LEASE_SECONDS}),
+                DATA: to_json(
+                    {"format": LOCK_FORMAT, **self.holder, "expires": now + LEASE_SECONDS}
+                ),
             }
             with contextlib.suppress(Conflict, Gone):
                 store, self._stored = self._store, True
@@ -171,11 +136,15 @@ class StackLock:
 
     def _keep(self) -> None:
         while not self._closed.wait(_LINGER_SECONDS / 2):
-            with self._mutex, contextlib.suppress(ProviderError, LockError):
-                now = time.monotonic()
-                if self._closed.is_set():
-                    return
-                if not self._writers and now - self._idle_since > _LINGER_SECONDS:
-                    self._release()
-                elif self._writers and now - self._renewed_at > LEASE_SECONDS / 3:
-                    self._try()
+            self.tend()
+
+    def tend(self) -> None:
+        """Renew it while a step writes, and give it back soon after the last one has."""
+        with self._mutex, contextlib.suppress(ProviderError, LockError):
+            now = self._monotonic()
+            if self._closed.is_set():
+                return
+            if not self._writers and now - self._idle_since > _LINGER_SECONDS:
+                self._release()
+            elif self._writers and now - self._renewed_at > LEASE_SECONDS / 3:
+                self._try()

@@ -93,6 +93,10 @@ class StepFailed(RayInfraError):
         self.job = job
 
 
+class Overtaken(StepFailed):
+    """A later command wants something else of the resource."""
+
+
 def changed_meanwhile(what: str) -> StepFailed:
     return StepFailed(f"{what} after the plan was made. Plan again.")
 

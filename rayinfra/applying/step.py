@@ -9,6 +9,7 @@ from attrs import evolve, field, frozen
 
 from rayinfra.applying.events import Emitter, EventKind, OnEvent
 from rayinfra.applying.holds import Holds
+from rayinfra.applying.intent import Intent
 from rayinfra.applying.lock import StackLock
 from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.waiting import Tracker
@@ -52,7 +53,7 @@ class Step:
     events: Emitter
     tracker: Tracker
     holds: Holds
-    writing: Callable[[], AbstractContextManager[None]]
+    intent: Intent
     # Empty if the step is about the whole stack.
     address: str = ""
     # Takes each result as soon as it is known, so that an interrupted apply can report it.
@@ -77,14 +78,18 @@ class Step:
         )
         with (
             closing(lock),
+            closing(Intent(backend, stack, lock)) as intent,
             closing(Holds(backend, stack)) as holds,
             closing(Tracker(backend, events.interrupted)) as tracker,
         ):
-            writing = nullcontext if settings.unlocked else lock.writing
-            yield cls(backend, stack, settings, events, tracker, holds, writing)
+            yield cls(backend, stack, settings, events, tracker, holds, intent)
 
     def at(self, address: str) -> Self:
         return evolve(self, address=address)
+
+    def writing(self) -> AbstractContextManager[None]:
+        """Hold the stack's lock. Raises `Overtaken` if a later command wants something else."""
+        return nullcontext() if self.settings.unlocked else self.intent.writing(self.address)
 
     def emit(self, kind: EventKind, message: str) -> None:
         self.events.emit(kind, self.address, message)

@@ -16,6 +16,7 @@ from rayinfra.applying.results import (
     Detached,
     Interrupted,
     JobFailedError,
+    Overtaken,
     ResourceResult,
     StepFailed,
 )
@@ -118,15 +119,17 @@ class StepRunner:
         kind, began = self._steps[type(change)], time.monotonic()
         runs = change.is_run and not phase.tears_down and (action in CREATES or change.wait)
         quiet = action is Action.NO_OP and (change.sweeps or not change.wait)
+        step = evolve(self._step, address=change.address, users=self._users.get(change.address, {}))
         try:
+            if action is not Action.NO_OP:
+                with step.writing():
+                    pass  # it may have been overtaken, and not all that a step does takes the lock
             if not quiet:
                 events.emit(
                     EventKind.STARTED,
                     change.address,
                     "submitting" if runs and action in CREATES else starting,
                 )
-            users = self._users.get(change.address, {})
-            step = evolve(self._step, address=change.address, users=users)
             (kind.tear_down if phase.tears_down else kind.build)(step, change)
             state = self._results[change.address].state if runs else JobState.SUCCEEDED
             if not state.finished:
@@ -155,7 +158,8 @@ class StepRunner:
             result = known or ResourceResult(address, JobState.SUCCEEDED, change.name)
             if error:
                 job = error.job if isinstance(error, StepFailed) else None
-                result = job or evolve(result, state=JobState.FAILED, message=_explain(error))
+                state = JobState.SKIPPED if isinstance(error, Overtaken) else JobState.FAILED
+                result = job or evolve(result, state=state, message=_explain(error))
             elif ending is Ending.UNFINISHED and not (known and change.is_run):
                 result = evolve(result, state=JobState.PENDING)
             elif (
@@ -165,7 +169,7 @@ class StepRunner:
                 result = evolve(result, state=JobState.SKIPPED if skipped else JobState.NOT_STARTED)
             results[address] = evolve(result, message=events.mask(result.message))
         for address, result in results.items():
-            if result.state is JobState.SKIPPED:
+            if result.state is JobState.SKIPPED and address not in self._errors:
                 events.emit(EventKind.SKIPPED, address, "skipped: a step that it waits for failed")
             elif result.state is JobState.NOT_STARTED:
                 events.emit(EventKind.NOT_STARTED, address, "not started: the next apply does it")

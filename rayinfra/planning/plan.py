@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from attrs import field, frozen
 
@@ -31,6 +31,8 @@ class Basis:
     untidy: bool = False
     # The starts of addresses at which someone else may do what a saved plan had to do.
     lapsing: tuple[str, ...] = ()
+    # Only an apply needs them.
+    wishes: Callable[[], Iterable[tuple[str, str]]] = tuple
 
 
 @frozen

@@ -27,7 +27,7 @@ class Generator:
 
     def __init__(self, seed, overrides=None):
         self._random, self._overrides = random.Random(seed), overrides or {}
-        self._nodes, self._made = [], 0
+        self._nodes, self._made, self._gate = [], 0, None
         for _ in range(self._random.randint(3, 9)):
             self._add()
 
@@ -35,10 +35,17 @@ class Generator:
         for _ in range(self._random.randint(1, 5)):
             self._random.choice([self._add, self._remove, self._move, *[self._change] * 5])()
 
+    def wait_for(self, gate, chance):
+        """From now on, about half of the resources depend on `gate`."""
+        self._gate = gate
+        for node in self._nodes:
+            node["gated"] = chance.random() < 0.5
+
     def resources(self):
         built = {}
         for node in self._nodes:
             needs = [built[name] for name in node["needs"] if name in built]
+            needs += [self._gate] * node.get("gated", False)
             built[node["name"]] = self._build(node, needs, list(built.values()))
         # Now and then a resource is held only by what refers to it.
         return [r for r in built.values() if not isinstance(r, SharedCluster) or r.labels] or [
