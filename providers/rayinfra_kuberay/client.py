@@ -1,124 +1,68 @@
-"""The official Kubernetes client, as one `request` callable and one stream."""
+"""The API server of a kubeconfig's context, as one `request` callable and one stream."""
 
 from __future__ import annotations
 
 import contextlib
-import logging
-import os
+import ssl
 import threading
 import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import urllib3
-from kubernetes import client, config
 
 from rayinfra import __version__
 from rayinfra.provider import ProviderError
+from rayinfra_kuberay.access import credentials, kubeconfig, routes
 from rayinfra_kuberay.store.api import Response, raise_for
 
-_SERVICE_ACCOUNT_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _CONNECT_SECONDS = 5
-_CREDENTIALS_SECONDS = 1
-_CONNECTIONS = 64
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
-class _CapturedErrors(logging.Handler):
-    """The client logs a failed credential plugin, and carries on without credentials."""
+class _Login:
+    """Credentials, and the connections that carry them."""
 
-    def __init__(self) -> None:
-        super().__init__(logging.ERROR)
-        self.messages: list[str] = []
+    def __init__(self, context: kubeconfig.Context, server: str) -> None:
+        self.cluster, self.proxy = context.cluster, routes.proxy_of(context.cluster)
+        self.headers = [("User-Agent", f"rayinfra/{__version__}")]
+        self.headers += credentials.impersonation(context.user)
+        self.tls, given = None, credentials.Credentials()
+        # Like kubectl, it sends no credentials in the clear.
+        if server.startswith("https:"):
+            self.tls = routes.trusting(context.cluster, "certificate-authority")
+            given = credentials.log_in(context)
+            if given.certificate:
+                routes.present(self.tls, context.user, given.certificate, given.key)
+            if given.authorization:
+                self.headers.append(("Authorization", given.authorization))
+        self.good_until, self.pool = given.good_until, self.new_pool()
 
-    def emit(self, record: logging.LogRecord) -> None:
-        if "kubernetes" in record.pathname and record.thread == threading.get_ident():
-            self.messages.append(record.getMessage())
+    def new_pool(self) -> urllib3.PoolManager:
+        return routes.pool(self.tls, self.proxy, self.cluster.text("tls-server-name"))
 
 
 class Client:
-    def __init__(self, kubeconfig: str | None, context: str | None) -> None:
-        self._kubeconfig, self._context = kubeconfig, context
-        self._lock = threading.Lock()
-        self.context = self.namespace = ""
-        self._credentials: dict[str, str] = {}
-        self._log_in()
-        self.server: str = self.configuration.host.rstrip("/")
+    def __init__(self, file: str | None, context: str | None) -> None:
+        chosen = kubeconfig.choose(file, context)
+        self._file, self._chosen, self._lock = file, chosen, threading.Lock()
+        self.context, self.namespace = chosen.name, chosen.namespace
+        self.server = routes.server_of(chosen.cluster)
+        self._login = _Login(chosen, self.server)
+        self._unused = True
+        plain = routes.is_loopback(self.server) or chosen.cluster.get("disable-compression", bool)
+        self._encodings = {} if plain else {"Accept-Encoding": "gzip"}
 
-    def _log_in(self) -> None:
-        configuration = client.Configuration()
-        paths = self._kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
-        if any(Path(path).expanduser().is_file() for path in paths.split(os.pathsep) if path):
-            self._load_kubeconfig(paths, configuration)
-        elif "KUBERNETES_SERVICE_HOST" in os.environ and not (self._kubeconfig or self._context):
-            self._load_service_account(configuration)
-        else:
-            raise ProviderError(
-                f"there is no kubeconfig at {paths}. Pass --kubeconfig, set KUBECONFIG, or use "
-                "--provider local."
-            )
-        configuration.connection_pool_maxsize = _CONNECTIONS
-        self.configuration, self._credentials_until = configuration, 0.0
-        self._pool = client.rest.RESTClientObject(configuration).pool_manager
-
-    def _load_kubeconfig(self, paths: str, configuration: Any) -> None:
-        errors = _CapturedErrors()
-        logging.root.addHandler(errors)
-        try:
-            merger = config.kube_config.KubeConfigMerger(paths)
-            names = [entry["name"] for entry in merger.config.value.get("contexts") or ()]
-            if self._context and self._context not in names:
-                raise ProviderError(
-                    f"the kubeconfig {paths} has no context {self._context}. "
-                    f"It has: {', '.join(names) or 'none'}."
-                )
-            loader = config.kube_config.KubeConfigLoader(
-                merger.config, self._context, config_base_path=None
-            )
-            loader.load_and_set(configuration)
-        except ProviderError:
-            raise
-        except Exception as error:  # the loader raises whatever a damaged file leads to
-            # A parser's further lines quote the file, which holds credentials.
-            cause = str(error).partition("\n")[0]
-            raise ProviderError(
-                f"the kubeconfig {paths} cannot be used: {cause}. Mend it, or pass --context."
-            ) from None
-        finally:
-            logging.root.removeHandler(errors)
-        if errors.messages:
-            raise ProviderError(
-                f"the kubeconfig's credential plugin failed: {errors.messages[0].strip()}. "
-                "Log in again."
-            )
-        # Pinned, so that a later log-in cannot follow a change of the current context.
-        self.context = self._context = loader.current_context["name"]
-        self.namespace = loader.current_context["context"].get("namespace") or "default"
-
-    def _load_service_account(self, configuration: Any) -> None:
-        try:
-            config.load_incluster_config(configuration)
-            self.namespace = _SERVICE_ACCOUNT_NAMESPACE.read_text().strip()
-        except (config.ConfigException, OSError) as error:
-            raise ProviderError(
-                f"this pod's service account cannot be used: {error} Mount its token, or pass "
-                "--kubeconfig."
-            ) from None
-        self.context = "in-cluster"
-
-    def credentials(self) -> dict[str, str]:
-        """Renewed by the client when they are about to expire."""
+    def _current_login(self, refused: _Login | None = None) -> _Login:
         with self._lock:
-            # Asking the client costs as much as a whole request, so a steady answer is kept.
-            if time.monotonic() > self._credentials_until:
-                settings = self.configuration.auth_settings().values()
-                fresh = {setting["key"]: setting["value"] for setting in settings}
-                if fresh == self._credentials:
-                    self._credentials_until = time.monotonic() + _CREDENTIALS_SECONDS
-                self._credentials = fresh
-            return self._credentials
+            expired = time.time() > self._login.good_until and not self._unused
+            if expired or self._login is refused:
+                # By name, so that it cannot follow a change of the current context.
+                context = kubeconfig.choose_again(self._file, self._chosen)
+                if routes.server_of(context.cluster) != self.server:
+                    raise context.cluster.refusal("its server changed meanwhile", "Try again")
+                self._login = _Login(context, self.server)
+            self._unused = False
+            return self._login
 
     def _open(
         self,
@@ -128,36 +72,55 @@ class Client:
         headers: Mapping[str, str],
         timeout: float | None,
     ) -> urllib3.BaseHTTPResponse:
-        def send() -> urllib3.BaseHTTPResponse:
-            response: urllib3.BaseHTTPResponse = self._pool.urlopen(
-                method,
-                self.server + path,
-                body=body,
-                headers={"User-Agent": f"rayinfra/{__version__}", **self.credentials(), **headers},
-                timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout),
-                retries=False,
-                redirect=False,
-                preload_content=False,
-            )
-            return response
+        def send(login: _Login) -> urllib3.BaseHTTPResponse:
+            fields = [*login.headers, *headers.items()]
+            return _send(login.pool, method, self.server + path, body, fields, timeout)
 
-        used = self.configuration
-        response = send()
+        login = self._current_login()
+        response = send(login)
         if response.status == 401 and "/proxy/" not in path:
             response.drain_conn()
-            with self._lock:
-                if self.configuration is used:
-                    self._log_in()
-            response = send()
+            response = send(self._current_login(refused=login))
         return response
 
     def request(
         self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
     ) -> Response:
-        if urlsplit(self.server).hostname not in _LOOPBACK:
-            headers = {**headers, "Accept-Encoding": "gzip"}
         with _as_os_error():
-            return _read(self._open(method, path, body, headers, timeout))
+            return _read(self._open(method, path, body, {**headers, **self._encodings}, timeout))
+
+    def require_websockets(self) -> None:
+        scheme = self._login.proxy and self._login.proxy.scheme
+        if scheme == "https" or (scheme == "http" and not self._login.tls):
+            raise ProviderError(
+                f"a tunnel to {self.server} through an {scheme}:// proxy is not supported. "
+                "Use `kubectl port-forward`."
+            )
+
+    def websocket(self, path: str, protocol: str) -> Any:
+        """On a connection that a request has opened, so by the same route and as the same user."""
+        from websocket import WebSocket, WebSocketException
+
+        login, websocket = self._current_login(), WebSocket()
+        with login.new_pool() as pool, _as_os_error():
+            response = _send(pool, "GET", f"{self.server}/version", None, login.headers, 30)
+            connection: Any = response.connection
+            response.drain_conn()
+            opened, connection.sock = connection.sock, None
+        if opened is None:
+            raise OSError(f"{self.server} keeps no connection open")
+        try:
+            websocket.connect(
+                "ws" + self.server.removeprefix("http") + path,
+                socket=opened,
+                header=[f"{name}: {value}" for name, value in login.headers],
+                subprotocols=[protocol],
+                redirect_limit=0,
+            )
+        except WebSocketException as error:
+            raise OSError(str(error)) from error
+        websocket.settimeout(None)
+        return websocket
 
     def stream(self, path: str, stop: threading.Event, silence: float) -> Iterator[bytes]:
         """The lines of a response, until it ends, `stop` is set, or it is silent for too long."""
@@ -182,7 +145,31 @@ class Client:
                 response.close()
 
     def close(self) -> None:
-        self._pool.clear()
+        self._login.pool.clear()
+
+
+def _send(
+    pool: urllib3.PoolManager,
+    method: str,
+    url: str,
+    body: bytes | None,
+    fields: list[tuple[str, str]],
+    timeout: float | None,
+) -> urllib3.BaseHTTPResponse:
+    headers = urllib3.HTTPHeaderDict()
+    for name, value in fields:
+        # Python writes headers as Latin-1, and the server reads them as UTF-8.
+        headers.add(name, value.encode().decode("latin-1"))
+    return pool.urlopen(
+        method,
+        url,
+        body=body,
+        headers=headers,
+        timeout=urllib3.Timeout(connect=_CONNECT_SECONDS, read=timeout),
+        retries=False,
+        redirect=False,
+        preload_content=False,
+    )
 
 
 def _read(response: urllib3.BaseHTTPResponse) -> Response:
@@ -205,5 +192,11 @@ def _as_os_error() -> Iterator[None]:
     try:
         yield
     except urllib3.exceptions.HTTPError as error:
+        if error.args and isinstance(error.args[0], ssl.SSLCertVerificationError):
+            raise ProviderError(
+                f"the Kubernetes API server's certificate is not trusted: "
+                f"{error.args[0].verify_message.rstrip('.')}. Check the kubeconfig's "
+                "certificate-authority and tls-server-name."
+            ) from None
         cause = error.__cause__ or error
         raise OSError(getattr(cause, "strerror", None) or str(cause)) from error

@@ -7,8 +7,6 @@ import socket
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from kubernetes.stream import ws_client
-
 from rayinfra.provider import Connection, Live, NoHead, forwarding
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Object, Response
@@ -23,6 +21,7 @@ _CLIENT_PORT = "10001"
 def tunnel(
     client: Client, store: KubernetesStore, cluster: Live, port: int
 ) -> Iterator[Connection]:
+    client.require_websockets()
     head = store.dashboards.running_head(cluster)
     if head is None:
         raise NoHead(f"cluster {cluster.name} has no running head. See `rayinfra status`.")
@@ -43,20 +42,15 @@ def tunnel(
 def ask_through_tunnel(
     client: Client, head: Object, port: int, method: str, path: str, headers: Mapping[str, str]
 ) -> Response:
+    client.require_websockets()
     with forwarding(0, partial(_connect, client, head, port)) as local_port:
         return ask_directly("127.0.0.1", local_port, method, path, headers)
 
 
 def _connect(client: Client, pod: Object, port: int) -> socket.socket:
+    from kubernetes.stream.ws_client import PortForward
+
     path = "/api/v1/namespaces/{namespace}/pods/{name}/portforward".format_map(pod["metadata"])
-    try:
-        remote: socket.socket = ws_client.portforward_call(
-            client.configuration,
-            "GET",
-            client.server + path,
-            query_params=[("ports", str(port))],
-            headers={**client.credentials(), "sec-websocket-protocol": "v4.channel.k8s.io"},
-        ).socket(port)
-    except ws_client.ApiException as error:
-        raise OSError(error.reason) from error
+    websocket = client.websocket(f"{path}?ports={port}", "v4.channel.k8s.io")
+    remote: socket.socket = PortForward(websocket, [port]).socket(port)
     return remote

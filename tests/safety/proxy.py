@@ -12,7 +12,10 @@ from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
+import trustme
 import urllib3
+
+from tests.kuberay.witnesses import serving
 
 # What a fault can return besides an Answer: close the connection before, or after, forwarding.
 DROP, LOSE_RESPONSE = "drop", "lose the response"
@@ -81,15 +84,25 @@ class Proxy(ThreadingHTTPServer):
         self.finishes_jobs = True
         # The user that requests are made as; by default the administrator.
         self.user = None
-        self.streams, self.constants = [], {}
+        self.streams, self.constants, self.tls = [], {}, None
         self.write_kubeconfig({"token": "unused"})
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
+    def log_in_as(self, user):
+        """From now on it speaks TLS, without which no credentials are sent."""
+        self.tls = serving(trustme.CA(), "127.0.0.1")
+        self.write_kubeconfig(user)
+
+    def get_request(self):
+        connection, address = super().get_request()
+        return self.tls.wrap_socket(connection, True) if self.tls else connection, address
+
     def write_kubeconfig(self, user):
         context = {"cluster": "proxy", "user": "test", "namespace": self.upstream.namespace}
-        server = f"http://127.0.0.1:{self.server_port}"
+        server = f"{'https' if self.tls else 'http'}://127.0.0.1:{self.server_port}"
+        cluster = {"server": server, "insecure-skip-tls-verify": True}
         document = {
-            "clusters": [{"name": "proxy", "cluster": {"server": server}}],
+            "clusters": [{"name": "proxy", "cluster": cluster}],
             "users": [{"name": "test", "user": user}],
             "contexts": [{"name": "proxy", "context": context}],
             "current-context": "proxy",

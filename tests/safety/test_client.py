@@ -10,7 +10,7 @@ import pytest
 from kubernetes.config import incluster_config
 
 from rayinfra import ApplyError, Forbidden, PlanError, ProviderError, Stack, Unreachable
-from rayinfra_kuberay import KubeRay, client
+from rayinfra_kuberay import KubeRay
 from rayinfra_kuberay.store import api
 from tests.safety.declare import cluster, config, job, manifest
 from tests.safety.proxy import DROP, Answer, refusal
@@ -139,7 +139,7 @@ def use_plugin(proxy, tmp_path, status):
         f"print(json.dumps(dict(apiVersion={version!r}, kind='ExecCredential', status=status)))"
     )
     plugin = {"apiVersion": version, "command": sys.executable, "args": ["-S", "-c", script]}
-    proxy.write_kubeconfig({"exec": plugin})
+    proxy.log_in_as({"exec": plugin})
 
 
 def tokens(proxy):
@@ -164,7 +164,7 @@ def test_credentials_that_are_revoked_are_renewed_once(stack, proxy, tmp_path):
 
 def test_a_failing_credential_plugin_is_reported(stack, proxy):
     plugin = {"apiVersion": "client.authentication.k8s.io/v1", "command": "false"}
-    proxy.write_kubeconfig({"exec": plugin})
+    proxy.log_in_as({"exec": plugin})
     with pytest.raises(ProviderError, match=r"credential plugin failed.*Log in again"):
         stack().plan()
     assert proxy.requests == []
@@ -177,7 +177,6 @@ def test_in_a_pod_its_service_account_and_namespace_are_used(server, tmp_path, m
     (tmp_path / "namespace").write_text(server.namespace)
     monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
     monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", server.certificate)
-    monkeypatch.setattr(client, "_SERVICE_ACCOUNT_NAMESPACE", tmp_path / "namespace")
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "absent"))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", urlsplit(server.url).hostname)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(urlsplit(server.url).port))

@@ -84,7 +84,7 @@ def ray(version):
 def _client_requirements():
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     needed = [name for name in project["dependencies"] if not name.startswith("ray[")]
-    return (*needed, "pytest", "pytest-timeout", "pytest-xdist")
+    return (*needed, "pytest", "pytest-timeout", "pytest-xdist", "trustme")
 
 
 OLDEST, NEWEST = Interpreter("3.9"), Interpreter("3.13")
