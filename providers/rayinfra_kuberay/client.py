@@ -23,6 +23,7 @@ class _Login:
     """Credentials, and the connections that carry them."""
 
     def __init__(self, context: kubeconfig.Context, server: str) -> None:
+        credentials.refuse_contradictions(context.user)
         self.cluster, self.proxy = context.cluster, routes.proxy_of(context.cluster)
         self.headers = [("User-Agent", f"rayinfra/{__version__}")]
         self.headers += credentials.impersonation(context.user)

@@ -26,19 +26,22 @@ class Credentials(NamedTuple):
     good_until: float = math.inf
 
 
+def refuse_contradictions(user: Entry) -> None:
+    if user.content("client-certificate") and not user.content("client-key"):
+        raise user.refusal("a client-certificate needs a client-key")
+    has_password = user.text("username") or user.text("password")
+    if has_password and (user.text("token") or user.text("tokenFile")):
+        raise user.refusal("both a token and a password are given")
+    if user.get("exec", dict) and user.get("auth-provider", dict):
+        raise user.refusal("both exec and auth-provider are given")
+
+
 def log_in(context: Context) -> Credentials:
     """What the file itself holds wins over a plugin, as in kubectl."""
     user = context.user
     certificate = user.content("client-certificate")
     key = user.content("client-key") if certificate else b""
-    if certificate and not key:
-        raise user.refusal("a client-certificate needs a client-key")
-    has_password = user.text("username") or user.text("password")
-    if has_password and (user.text("token") or user.text("tokenFile")):
-        raise user.refusal("both a token and a password are given")
     plugin, provider = user.part("exec"), user.part("auth-provider")
-    if plugin.fields and provider.fields:
-        raise user.refusal("both exec and auth-provider are given")
     if provider.fields and provider.text("name") != "oidc":
         raise user.refusal(
             f"the auth-provider {provider.text('name')!r} is not supported, as in kubectl",
