@@ -138,7 +138,9 @@ class Stack:
     def status(self) -> Status:
         """What runs, who uses it, and when it goes."""
         with closing(self._open()) as backend:
-            return stack_status(backend, self.name, self._graph, self._secrets)
+            return stack_status(
+                backend, self.name, self._graph, self._secrets, Path(self.root or ".")
+            )
 
     @overload
     def logs(self, job: Job | str, *, follow: Literal[False] = False) -> str: ...

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rayinfra.provider import JOB, JobState, Live, Obstacle, parse_time
+from rayinfra.provider import JOB, JobState, Live, Obstacle
 from rayinfra_kuberay import kueue
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.kubernetes_store import SUBMITTER_LABEL
-from rayinfra_kuberay.store.objects import CLUSTER_LABEL, GROUP_LABEL, dig
+from rayinfra_kuberay.store.causes import (
+    OWNER_WARNINGS,
+    POD_WARNINGS,
+    RECENT_SECONDS,
+    SUBMITTER,
+    SUBMITTER_LABEL,
+    latest,
+    pod_problems,
+    role_of,
+    seen_at,
+    warning_text,
+)
+from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig
 from rayinfra_kuberay.watching import Mirror
 
-_SUBMITTER = "the submitter"
 _OPERATOR_SECONDS = 20
-_RECENT_SECONDS = 60
-_PULL_REASONS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_POD_WARNINGS = ("FailedMount", "FailedAttachVolume", "FailedCreatePodSandBox")
-_OWNER_WARNINGS = ("FailedCreate", "FailedToCreate", "RayClusterNotFound", "Invalid")
 
 
 def pod_key(pod: Object) -> str | None:
@@ -27,7 +33,7 @@ def pod_key(pod: Object) -> str | None:
 
 
 def warning_key(event: Object) -> str | None:
-    wanted = event.get("reason", "").startswith((*_POD_WARNINGS, *_OWNER_WARNINGS))
+    wanted = event.get("reason", "").startswith((*POD_WARNINGS, *OWNER_WARNINGS))
     return dig(event, "involvedObject", "name") if wanted else None
 
 
@@ -43,7 +49,7 @@ def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacl
         for container in dig(pod, "status", "containerStatuses") or ():
             ended = dig(container, "state", "terminated") or {}
             if (
-                _role(pod) == _SUBMITTER
+                role_of(pod) == SUBMITTER
                 and ended.get("message", "").startswith("Ray has")
                 and not ended["exitCode"]
             ):
@@ -52,69 +58,28 @@ def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacl
         pending = [
             p["metadata"]["name"] for p in own_pods if dig(p, "status", "phase") == "Pending"
         ]
-        for name in dict.fromkeys([live.name, cluster, *pending]):
-            found += [o for event in warnings.get(name) for o in _warning(event, live, now)]
-    if kueue.is_queued(live.body) and dig(live.body, "spec", "suspend"):
-        queue = live.body["metadata"]["labels"][kueue.QUEUE_LABEL]
-        found.append(Obstacle(f"queued: Kueue has not admitted it from the queue {queue} yet"))
-    elif not found and not live.body.get("status") and now - live.created_at > _OPERATOR_SECONDS:
-        found.append(
-            Obstacle("KubeRay's operator has not picked it up. Does it watch this namespace?")
-        )
+        events = [event for name in {live.name, cluster, *pending} for event in warnings.get(name)]
+        found += [obstacle for event in latest(events) for obstacle in _warning(event, live, now)]
+    found += map(Obstacle, not_taken_up(live, now, explained=bool(found)))
     found += [Obstacle(f"cannot see why: {m.error}") for m in (pods, warnings) if m.error]
     return list(dict.fromkeys(found))
 
 
+def not_taken_up(live: Live, now: float, explained: bool) -> Iterator[str]:
+    if kueue.is_queued(live.body) and dig(live.body, "spec", "suspend"):
+        queue = live.body["metadata"]["labels"][kueue.QUEUE_LABEL]
+        yield f"queued: Kueue has not admitted it from the queue {queue} yet"
+    elif (
+        not explained and not live.body.get("status") and now - live.created_at > _OPERATOR_SECONDS
+    ):
+        yield "KubeRay's operator has not picked it up. Does it watch this namespace?"
+
+
 def _warning(event: Object, live: Live, now: float) -> Iterator[Obstacle]:
-    seen = dig(event, "series", "lastObservedTime") or event.get("lastTimestamp")
-    seen = seen or event.get("eventTime") or event["metadata"]["creationTimestamp"]
-    age = now - parse_time(seen[:19] + "Z")
+    age = now - seen_at(event)
     if event["reason"].startswith("Invalid"):
         # An older warning may be about a spec that has been corrected since.
         if event["involvedObject"].get("uid") == live.uid and (live.generation == 1 or age < 5):
             yield Obstacle(f"KubeRay rejected it: {event.get('message')}", fatal=True)
-    elif age < _RECENT_SECONDS and now - age >= live.created_at:
-        yield Obstacle(event.get("message") or event["reason"])
-
-
-def _role(pod: Object) -> str:
-    """Pods are named by role, so that a hundred equal workers give one message."""
-    labels = pod["metadata"].get("labels") or {}
-    if SUBMITTER_LABEL in labels:
-        return _SUBMITTER
-    if labels.get("ray.io/node-type") == "head":
-        return "the head"
-    return f"a worker of group {labels[GROUP_LABEL]}" if GROUP_LABEL in labels else "its pod"
-
-
-def pod_problems(pod: Object) -> Iterator[str]:
-    if "deletionTimestamp" in pod["metadata"]:
-        return
-    role, status = _role(pod), pod.get("status") or {}
-    for condition in status.get("conditions") or ():
-        if condition["type"] == "PodScheduled" and condition["status"] == "False":
-            yield f"{role} is unschedulable: {condition.get('message') or condition.get('reason')}"
-    if status.get("reason"):
-        yield f"{role} was stopped ({status['reason']}): {status.get('message')}"
-    for key in ("initContainerStatuses", "containerStatuses"):
-        for container in status.get(key) or ():
-            yield from _container_problems(role, container, pod["metadata"]["name"])
-
-
-def _container_problems(role: str, container: Object, pod: str) -> Iterator[str]:
-    waiting = dig(container, "state", "waiting") or {}
-    ended = dig(container, "state", "terminated") or {}
-    before = {} if container.get("ready") else dig(container, "lastState", "terminated") or {}
-    reason, look = waiting.get("reason", ""), f"See `kubectl logs {pod} -c {container['name']}`."
-    if reason in _PULL_REASONS:
-        cause = "" if reason == "ImagePullBackOff" else f": {waiting.get('message')}"
-        yield f"{role} cannot pull the image {container['image']} ({reason}){cause}"
-    elif "OOMKilled" in (ended.get("reason"), before.get("reason")):
-        yield f"{role} ran out of memory (OOMKilled). Raise its memory."
-    elif reason == "CrashLoopBackOff":
-        yield f"{role} keeps crashing ({reason}, exit code {before.get('exitCode')}). {look}"
-    elif reason.endswith("Error"):
-        yield f"{role} cannot start ({reason}): {waiting.get('message')}"
-    elif ended.get("exitCode"):
-        detail = f" {ended['message']}" if ended.get("message") else ""
-        yield f"{role} crashed with exit code {ended['exitCode']}.{detail} {look}"
+    elif age < RECENT_SECONDS and now - age >= live.created_at:
+        yield Obstacle(warning_text(event))

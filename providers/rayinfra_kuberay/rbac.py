@@ -17,21 +17,22 @@ def role(name: str, rules: list[Object]) -> Object:
 
 
 REAPER_RULES = [
-    rule("ray.io", "rayclusters rayjobs", "get list patch delete"),
+    rule("ray.io", "rayclusters rayjobs", "get list watch patch delete"),
     # Run records, and the index of each code bundle, whose Secrets go with it.
     rule("", "configmaps", "get list create patch delete"),
     rule("", "pods", "list"),
     rule("", "pods/log", "get"),
     # `create` is the POST that stops a job in Ray.
     rule("", "services/proxy", "get create"),
-    rule("", "events", "create"),
+    # It reads why a job did not start, and announces deletions.
+    rule("", "events", "list create"),
     # A submitter that would hand over a job after its deadline.
     rule("batch", "jobs", "get delete"),
 ]
 # Its second Role, which is bound only where jobs have been handed over.
 STARTS = "rayinfra-reaper-starts"
 START_RULES = [
-    rule("ray.io", "rayclusters rayjobs", "create watch"),
+    rule("ray.io", "rayclusters rayjobs", "create"),
     rule("", "configmaps", "watch"),
 ]
 _REAPER_PARTS = (
@@ -51,6 +52,8 @@ def _on_reaper_parts(verbs: str) -> list[Object]:
 _PLAN_RULES = [
     rule("ray.io", "rayclusters rayjobs", "get list"),
     rule("", "configmaps", "list"),
+    # For `status`, to say why something does not start.
+    rule("", "pods events", "list"),
     *_on_reaper_parts("get"),
 ]
 # It holds all of REAPER_RULES and START_RULES, because Kubernetes lets nobody grant what they lack.

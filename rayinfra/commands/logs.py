@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from rayinfra.applying.results import Detached
 from rayinfra.applying.waiting import Tracker
 from rayinfra.kinds.job.runs import submitted_runs
+from rayinfra.kinds.job.status import why_it_ended
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import Live
+from rayinfra.lifecycle.live import JobState, Live
 from rayinfra.lifecycle.records import Outcome
 from rayinfra.protocols import Backend
 
@@ -24,8 +25,14 @@ def log_lines(backend: Backend, stack: str, address: str, follow: bool) -> Itera
             empty = False
             yield line
     recorded = Outcome.of_record(found.record) if found.record else None
-    if empty and recorded and (job is None or recorded.name == job.name):
+    if not empty:
+        return
+    if recorded and recorded.log_tail and (job is None or recorded.name == job.name):
         yield from recorded.log_tail.splitlines()
+        return
+    ended = submitted_runs(backend, stack, address) if follow else found
+    if ended.outcome and ended.outcome.state in (JobState.FAILED, JobState.STOPPED):
+        yield f"rayinfra: it {ended.outcome.state} with no log: {why_it_ended(backend, ended)}"
 
 
 def _when_finished(backend: Backend, job: Live) -> threading.Event:

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from attrs import evolve
 
 from rayinfra.applying.step import Step
+from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.errors import Forbidden
-from rayinfra.lifecycle.live import JOB, Live
+from rayinfra.lifecycle.live import Live
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.plan import busy_error
@@ -19,7 +20,8 @@ from rayinfra.protocols import Backend
 
 def with_activity(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:
     """Ask Ray about the clusters that would be deleted, replaced or shrunk."""
-    jobs, ending = list(context.snapshot.all(JOB)), {run for c in changes for run in c.ends}
+    ending = {run for change in changes for run in change.ends}
+    jobs = abilities.jobs_on(backend, [change.guards for change in changes if change.guards])
 
     def checked(change: Planned, cluster: Live) -> Planned:
         seen = activity(backend, cluster, jobs, context.stack, ending)
@@ -36,7 +38,9 @@ def require_idle(step: Step, cluster: Live) -> None:
     if step.settings.force:
         return
     backend = step.backend
-    seen = activity(backend, cluster, backend.list(JOB), step.stack, step.ending)
+    seen = activity(
+        backend, cluster, abilities.jobs_on(backend, [cluster]), step.stack, step.ending
+    )
     if seen.work:
         raise busy_error({step.address: seen.work})
     if seen.forbidden:

@@ -8,7 +8,7 @@ from rayinfra.lifecycle.activity import Activity
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.clock import format_duration
 from rayinfra.lifecycle.live import IDLE_SINCE, JobState, Live
-from rayinfra.lifecycle.stamps import Stage
+from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, Stage
 
 # The value of the IDLE_SINCE mark while the cluster has work whose end will leave no time behind.
 NOT_YET = "busy"
@@ -52,3 +52,16 @@ def stages(job: Live) -> list[tuple[float, Stage]]:
         return []
     side = stamp.on_success if status.state is JobState.SUCCEEDED else stamp.on_failure
     return [((status.ended_at or job.created_at) + stage.after, stage) for stage in side]
+
+
+def outstanding(job: Live, cluster: Live | None) -> list[tuple[float, Stage]]:
+    """The stages that still have something to delete. `cluster` is the one that the job names."""
+    own = cluster if cluster and cluster.controller == job.uid and not cluster.deleting else None
+
+    def is_left(stage: Stage) -> bool:
+        if stage.target == JOB_ITSELF or own is None:
+            return stage.target == JOB_ITSELF
+        workers = own.cluster.shape.workers.values()
+        return stage.target == OWN_CLUSTER or any(group.maximum for group in workers)
+
+    return [] if job.deleting else [(at, stage) for at, stage in stages(job) if is_left(stage)]

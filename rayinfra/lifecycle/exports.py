@@ -22,6 +22,7 @@ from rayinfra.lifecycle.live import (
     JOB,
     LOCK,
     RECORD,
+    SETTLED,
     SIZE,
     STAMP,
     WAITING,

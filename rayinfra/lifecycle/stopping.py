@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Sequence
 from urllib.parse import quote
 
+from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.errors import Gone, NoHead
+from rayinfra.lifecycle.errors import Gone, NoHead, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, JOB, STOPPED, JobState, Live
 from rayinfra.lifecycle.stamps import to_json
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
 UNFINISHED_IN_RAY = ("PENDING", "RUNNING")
 CLUSTER_LOST = "its cluster was deleted while it ran"
+_CAUSE = ". The cause: "
 
 
 def missed_deadline(job: Live, now: float) -> str:
@@ -37,11 +41,25 @@ def has_lost_its_cluster(store: Store, job: Live) -> bool:
     return selects and store.get(CLUSTER, status.cluster) is None
 
 
+def explained(store: Store, job: Live, message: str, known: Sequence[str] = ()) -> str:
+    """The message of a job's end, with what kept it from starting if that is why it ended."""
+    if _CAUSE in message:
+        return message
+    status = job.job
+    unfinished = status.state is JobState.PENDING
+    if not known and (unfinished or (status.state is JobState.FAILED and not status.ended_in_ray)):
+        with contextlib.suppress(ProviderError):  # its end matters more
+            known = abilities.causes(store, job)
+    news = [cause for cause in known if cause.rstrip(".") not in message]
+    return f"{message.rstrip('.')}{_CAUSE}{'; '.join(news)}" if news else message
+
+
 def abort(
     store: Store, job: Live, reason: str, failed: bool = False, timed_out: bool = False
 ) -> Live:
     """Make the job count as ended: stopped, or else failed. `settle` ends it in Ray."""
     state = JobState.FAILED if failed or timed_out else JobState.STOPPED
+    reason = explained(store, job, reason) if timed_out else reason  # while its pods are there
     stop = to_json({"state": state, "reason": reason, "at": store.now(), "timed_out": timed_out})
 
     def attempt() -> Live:

@@ -19,7 +19,6 @@ from rayinfra.provider import (
     format_time,
     retry_conflicts,
 )
-from rayinfra_kuberay.obstacles import pod_problems
 from rayinfra_kuberay.permissions import Permission, require
 from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, STARTS, role, rule
 from rayinfra_kuberay.reaper import manifests, starts
@@ -38,6 +37,7 @@ from rayinfra_kuberay.reaper.manifests import NAME, SELECTOR
 from rayinfra_kuberay.reaper.tokens import Tokens
 from rayinfra_kuberay.rendering.merging import merged
 from rayinfra_kuberay.store.api import METADATA_ONLY, Object
+from rayinfra_kuberay.store.causes import pod_problems
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import dig, ray_container
 

@@ -9,20 +9,22 @@ import signal
 import ssl
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rayinfra import __version__
 from rayinfra.provider import Journal, ProviderError, advance, format_time, sweep
 from rayinfra_kuberay.reaper.heartbeat import Heart
-from rayinfra_kuberay.store.api import Api, Object, Response, exchange
+from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for
 from rayinfra_kuberay.store.dashboard import ask_directly
-from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
+from rayinfra_kuberay.store.watching_store import Watched, WatchingStore
 
 # For the probes: one is made after the first sweep, and one is touched at every try.
 STATE_FOLDER, READY_FILE, ALIVE_FILE = "/state", "ready", "alive"
 _ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
-_PAUSE_SECONDS = 3
+_SWEEP_SECONDS = 3
+# Changes come in bursts.
+_GATHER_SECONDS = 0.2
 
 
 class InCluster:
@@ -39,12 +41,24 @@ class InCluster:
     def __call__(
         self, method: str, path: str, body: bytes | None, headers: Mapping[str, str], timeout: float
     ) -> Response:
-        token = (self._account / "token").read_text().strip()  # the kubelet rotates it
-        own = {"Authorization": f"Bearer {token}", "User-Agent": f"rayinfra-reaper/{__version__}"}
-        connection = http.client.HTTPSConnection(
+        return exchange(self._connect(timeout), method, path, body, {**headers, **self._headers()})
+
+    def stream(self, path: str, silence: float) -> Iterator[bytes]:
+        with contextlib.closing(self._connect(silence)) as connection:
+            connection.request("GET", path, None, self._headers())
+            response = connection.getresponse()
+            if response.status != 200:
+                raise_for(Response(response.status, {}, response.read()), "GET", path)
+            yield from response
+
+    def _connect(self, timeout: float) -> http.client.HTTPSConnection:
+        return http.client.HTTPSConnection(
             self.host, self._port, timeout=timeout, context=self._tls
         )
-        return exchange(connection, method, path, body, {**headers, **own})
+
+    def _headers(self) -> dict[str, str]:
+        token = (self._account / "token").read_text().strip()  # the kubelet rotates it
+        return {"Authorization": f"Bearer {token}", "User-Agent": f"rayinfra-reaper/{__version__}"}
 
 
 def from_this_pod(
@@ -62,31 +76,51 @@ def main() -> None:
     account = Path(os.environ.get("RAYINFRA_SERVICE_ACCOUNT", _ACCOUNT))
     request = InCluster(account)
     namespace = (account / "namespace").read_text().strip()
-    store = KubernetesStore(Api(request, request.host), namespace)
+    store = WatchingStore(Api(request, request.host), namespace, request.stream)
     store.dashboards.detour = from_this_pod
-    journal, heart = Journal(_log), Heart(store)
+    rounds = _Rounds(store)
     _log(f"rayinfra reaper {__version__} in namespace {namespace}")
     if "--once" in sys.argv:
-        sys.exit(0 if _sweep(store, journal, heart) else 1)
+        sys.exit(0 if rounds.run() else 1)
     state = Path(os.environ.get("RAYINFRA_STATE", STATE_FOLDER))
     (state / READY_FILE).unlink(missing_ok=True)  # the folder outlives a restart
     while True:
         # A restart cures a hang, but neither an outage nor a missing permission.
         (state / ALIVE_FILE).touch()
-        if _sweep(store, journal, heart):
+        store.changed.clear()
+        worked = rounds.run()
+        if worked:
             (state / READY_FILE).touch()
-        time.sleep(_PAUSE_SECONDS)
+        time.sleep(_GATHER_SECONDS if worked else _SWEEP_SECONDS)
+        store.changed.wait(rounds.until_sweep())
 
 
-def _sweep(store: KubernetesStore, journal: Journal, heart: Heart) -> bool:
-    try:
-        decisions = [*advance(store), *sweep(store, store.now())]
-    except ProviderError as error:
-        swept, trouble = False, f"cannot sweep: {error}"
-        _log(trouble)
-    else:
-        journal.add(decisions)
-        swept, trouble = True, "; ".join(str(each) for each in decisions if each.failed)
-    with contextlib.suppress(ProviderError):  # a heartbeat that stops says enough
-        heart.beat(trouble, swept)
-    return swept
+class _Rounds:
+    """Waiting runs are started at each change. A sweep comes every few seconds."""
+
+    def __init__(self, store: WatchingStore) -> None:
+        self._store, self._heart = store, Heart(store)
+        self._starts, self._sweeps = Journal(_log), Journal(_log)
+        self._next_sweep = 0.0
+
+    def until_sweep(self) -> float:
+        return max(0, self._next_sweep - time.monotonic())
+
+    def run(self) -> bool:
+        store = self._store
+        try:
+            started = advance(store, Watched(store))
+            self._starts.add(started)
+            if self.until_sweep():
+                return True
+            swept = sweep(store, store.now())
+            self._sweeps.add(swept)
+        except ProviderError as error:
+            worked, trouble = False, f"cannot sweep: {error}"
+            _log(trouble)
+        else:
+            worked, trouble = True, "; ".join(str(d) for d in (*started, *swept) if d.failed)
+            self._next_sweep = time.monotonic() + _SWEEP_SECONDS
+        with contextlib.suppress(ProviderError):  # a heartbeat that stops says enough
+            self._heart.beat(trouble, worked)
+        return worked

@@ -125,7 +125,7 @@ class Api:
 
     def pages(self, path: str, accept: str = WHOLE, /, **query: str) -> Iterator[Object]:
         """The pages of a list. Raises `Expired` if reading them took too long."""
-        query["limit"] = str(PAGE_SIZE)
+        query.setdefault("limit", str(PAGE_SIZE))
         while True:
             page = self.call("GET", f"{path}?{urlencode(query)}", accept=accept)
             yield page

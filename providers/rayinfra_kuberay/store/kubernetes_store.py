@@ -23,6 +23,7 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.store.api import Api, NotServed, Object, raise_for, slim
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
+from rayinfra_kuberay.store.causes import SUBMITTER_LABEL, Causes
 from rayinfra_kuberay.store.dashboard import Dashboards
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,
@@ -38,7 +39,6 @@ from rayinfra_kuberay.store.objects import (
 )
 from rayinfra_kuberay.store.templates import filled
 
-SUBMITTER_LABEL = "job-name"
 _TAIL_LINES = 100
 _PICK_UP_SECONDS = 10
 _CREATE_SECONDS = 10
@@ -67,6 +67,7 @@ class KubernetesStore:
         self.api, self.namespace = api, namespace
         self.core = f"/api/v1/namespaces/{namespace}"
         self.dashboards = Dashboards(api, namespace)
+        self._causes = Causes(api, self.core)
         self._resources = {
             CLUSTER: Resource("ray.io/v1", "RayCluster", "rayclusters", namespace),
             JOB: Resource("ray.io/v1", "RayJob", "rayjobs", namespace),
@@ -252,6 +253,9 @@ class KubernetesStore:
 
     def log_tail(self, job: Live) -> str:
         return self.read_log(job, _TAIL_LINES)
+
+    def causes(self, live: Live) -> Sequence[str]:
+        return self._causes.of(live)
 
     def announce(self, live: Live, reason: str, message: str) -> None:
         resource, now = self.resource(live.kind), format_time(self.now())

@@ -6,9 +6,9 @@ from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.clock import format_duration, format_time
-from rayinfra.lifecycle.live import CLUSTER, JOB, Live
+from rayinfra.lifecycle.live import CLUSTER, Live
 from rayinfra.planning.expiry_rules import KEPT
-from rayinfra.status import ResourceStatus, View, when
+from rayinfra.status import ResourceStatus, View, is_overdue, when
 
 
 def describe(view: View, address: str) -> list[ResourceStatus]:
@@ -25,8 +25,13 @@ def _cluster_state(cluster: Live) -> str:
     return "ready" if status.ready else "degraded" if status.provisioned else "starting"
 
 
+def _held_up(cluster: Live) -> str:
+    held = [name for name in cluster.finalizers if name != "foregroundDeletion"]
+    return f"it is held by the finalizer {', '.join(held)}" if cluster.deleting and held else ""
+
+
 def of_cluster(view: View, address: str, cluster: Live) -> ResourceStatus:
-    backend, jobs = view.backend, view.context.snapshot.all(JOB)
+    backend, jobs = view.backend, view.jobs
     seen, now = activity(backend, cluster, jobs), backend.now()
     due, stamp = expiry.due(cluster, seen, now), cluster.stamp
     holders = {claim.stack for claim in Claims.of(cluster).claims} | {stamp.stack if stamp else ""}
@@ -34,15 +39,21 @@ def of_cluster(view: View, address: str, cluster: Live) -> ResourceStatus:
     if due:
         unless = "" if due.even_if_busy else ", unless it is used"
         fields = {"expires_at": format_time(due.at), "expiry": f"goes {when(due.at, now)}{unless}"}
+        fields["overdue"] = is_overdue(due.at, now) and not cluster.deleting
     elif (idle_ttl := expiry.idle_ttl(cluster)) is not None:
         fields = {"expiry": f"goes {format_duration(idle_ttl)} after its work ends"}
     elif stamp and stamp.ttl is not None:
         fields = {"expiry": f"goes once idle, after {format_time(cluster.created_at + stamp.ttl)}"}
+    state = _cluster_state(cluster)
+    remarks = [
+        view.causes(cluster) if state in ("starting", "degraded") else _held_up(cluster),
+        "Ray was not asked what runs there: that is forbidden" if seen.forbidden else "",
+    ]
     return ResourceStatus(
         address,
-        _cluster_state(cluster),
+        state,
         cluster.name,
-        "Ray was not asked what runs there: that is forbidden" if seen.forbidden else "",
+        "; ".join(filter(None, remarks)),
         cluster.name,
         dashboard_url=cluster.cluster.dashboard_url or None,
         ready_workers=cluster.cluster.ready_workers,
