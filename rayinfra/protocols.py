@@ -90,7 +90,15 @@ class Submission:
 
 
 class Dialect(Protocol):
-    """The pure half of a provider. It raises `DeclarationError` for what cannot work."""
+    """The pure half of a provider. It raises `DeclarationError` for what cannot work.
+
+    It may also have these, if its target is as particular as Kubernetes:
+
+    - `equivalent(body, path, live, declared) -> bool`: whether two unequal values mean the same
+      there. None is absent. Without it, empty always equals absent.
+    - `room_for_marks(rendered) -> int`: how many bytes of marks the object can take.
+    - `secret_keys(rendered)`: each (Secret, key, its use in words) that it cannot start without.
+    """
 
     @property
     def code_limit(self) -> int:

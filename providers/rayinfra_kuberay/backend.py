@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+
+from attrs import evolve
 
 from rayinfra.provider import (
     BUNDLE,
@@ -19,6 +21,7 @@ from rayinfra.provider import (
     Body,
     Conflict,
     Connection,
+    Forbidden,
     Gone,
     Live,
     Obstacle,
@@ -75,7 +78,15 @@ class KubeRayBackend(KubernetesStore):
 
     @cached_property
     def dialect(self) -> KubeRayDialect:
-        return KubeRayDialect.choose(self._features(), self.namespace, self.reaper is not None)
+        dialect = KubeRayDialect.choose(self._features(), self.namespace, self.reaper is not None)
+        return evolve(dialect, documents=cache(self._openapi))
+
+    def _openapi(self, api_version: str) -> Object:
+        group = "apis" if "/" in api_version else "api"
+        try:
+            return self.api.call("GET", f"/openapi/v3/{group}/{api_version}")
+        except (Gone, Forbidden):
+            return {}
 
     def _features(self) -> Features:
         """A server that has just started publishes its schemas late, and one by one."""

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from attrs import frozen
 
@@ -25,7 +26,7 @@ from rayinfra.provider import (
     manifest_body,
     manifest_kind,
 )
-from rayinfra_kuberay import fields, kueue, validation, wiring
+from rayinfra_kuberay import equivalence, fields, kueue, validation, wiring
 from rayinfra_kuberay.demand import demand_of
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering import bundles
@@ -34,6 +35,8 @@ from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.rendering.jobs import render_job
 from rayinfra_kuberay.store.kubernetes_store import record_body
 from rayinfra_kuberay.store.objects import shape_of, with_marks
+
+_ANNOTATION_BYTES = 256 * 2**10
 
 
 @frozen
@@ -46,6 +49,7 @@ class KubeRayDialect:
     code_limit: int = bundles.CODE_LIMIT
     platform: str = "KubeRay"
     resolves_secrets_itself: bool = True
+    documents: equivalence.Documents = lambda _: {}
 
     @classmethod
     def choose(
@@ -97,6 +101,18 @@ class KubeRayDialect:
 
     def field(self, kind: str, path: Path, live: Body) -> Field:
         return fields.field(kind, path, live)
+
+    def equivalent(self, body: Body, path: Path, live: Any, declared: Any) -> bool:
+        return equivalence.equivalent(self.documents, body, path, live, declared)
+
+    def room_for_marks(self, rendered: Rendered) -> int:
+        annotations = rendered.body["metadata"].get("annotations") or {}
+        return _ANNOTATION_BYTES - sum(
+            len(f"{k}{text}".encode()) for k, text in annotations.items()
+        )
+
+    def secret_keys(self, rendered: Rendered) -> Iterable[tuple[str, str, str]]:
+        return wiring.secret_keys(rendered.body) if equivalence.is_rays(rendered.body) else ()
 
     def export(self, rendered: Rendered, marks: Mapping[str, str]) -> Sequence[Body]:
         return [self._placed(with_marks(rendered.kind, rendered.body, marks))]

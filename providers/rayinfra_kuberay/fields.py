@@ -7,6 +7,7 @@ from typing import Any
 
 from rayinfra.provider import CLUSTER, JOB, SECRET_KIND, Body, Effect, Field, Path, secret_values
 from rayinfra_kuberay import kueue
+from rayinfra_kuberay.equivalence import is_quantity_by_name, is_rays
 from rayinfra_kuberay.rendering.clusters import DISABLED, auth_of
 from rayinfra_kuberay.rendering.pods import AUTH_MODE
 from rayinfra_kuberay.store.objects import MARK_PREFIX, UNBOUNDED, dig
@@ -83,9 +84,23 @@ _SENSITIVE_KEYS = {
     "kubectl.kubernetes.io/last-applied-configuration",
 }
 # Without these, to stop declaring the default of an immutable field would replace the object.
+# The schemas of the built-in kinds leave their defaults out.
 _MANIFEST_DEFAULTS = {
-    ("Secret", "type"): "Opaque",
+    ("Deployment", "spec", "replicas"): 1,
+    ("Job", "spec", "completions"): 1,
     ("PersistentVolumeClaim", "spec", "volumeMode"): "Filesystem",
+    ("PriorityClass", "preemptionPolicy"): "PreemptLowerPriority",
+    ("Secret", "type"): "Opaque",
+    ("Service", "spec", "type"): "ClusterIP",
+    ("StatefulSet", "spec", "replicas"): 1,
+    ("StorageClass", "reclaimPolicy"): "Delete",
+    ("StorageClass", "volumeBindingMode"): "Immediate",
+}
+_POD_DEFAULTS = {
+    "dnsPolicy": "ClusterFirst",
+    "restartPolicy": "Always",
+    "schedulerName": "default-scheduler",
+    "terminationGracePeriodSeconds": 30,
 }
 # The server refuses to change these, by kind.
 _IMMUTABLE: dict[str, tuple[Path, ...]] = {
@@ -162,7 +177,8 @@ def field(kind: str, path: Path, live: Body) -> Field:
         by_kueue or effect,
         default=_default(kind, path, live),
         sensitive=_is_sensitive(kind, path),
-        quantity=path[-1] == "sizeLimit" or path[-2:-1] in (("requests",), ("limits",), ("hard",)),
+        # For other kinds, the schema says so.
+        quantity=is_quantity_by_name(path) and (kind in (CLUSTER, JOB) or is_rays(live)),
     )
 
 
@@ -183,6 +199,12 @@ def _default(kind: str, path: Path, live: Body) -> Any:
         return "None"
     if kind in (CLUSTER, JOB) or path[-1] == "protocol":
         return _DEFAULTS.get(path[-1])
+    if (
+        live.get("kind") in ("Pod", "Job")
+        and path[-2:-1] == ("spec",)
+        and path[-1] in _POD_DEFAULTS
+    ):
+        return _POD_DEFAULTS[path[-1]]
     return _MANIFEST_DEFAULTS.get((live.get("kind", ""), *path))
 
 

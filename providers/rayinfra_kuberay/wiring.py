@@ -70,3 +70,26 @@ def _mounts(role: str, pod: Spec, added: Collection[str] = ()) -> Iterator[str]:
                     f"{role}: container {container.get('name')} mounts {mount.get('name')}, but "
                     "the pod has no volume of that name. Add it under spec.volumes."
                 )
+
+
+def secret_keys(body: Spec) -> Iterator[tuple[str, str, str]]:
+    """Each key of a Secret that a pod cannot start without: (the Secret, the key, its use)."""
+    options = dig(body, "spec", "authOptions") or {}
+    if options.get("mode") == "token" and not options.get("enableK8sTokenAuth"):
+        name = options.get("secretName") or body["metadata"]["name"]
+        yield (
+            name,
+            "auth_token",
+            f"the Secret {name} is taken for its token, so it needs",
+        )
+    for reference in _secret_references(body.get("spec")):
+        if not reference.get("optional"):
+            yield reference.get("name", ""), reference.get("key", ""), "it reads"
+
+
+def _secret_references(node: Any) -> Iterator[Spec]:
+    if isinstance(node, dict) and isinstance(node.get("secretKeyRef"), dict):
+        yield node["secretKeyRef"]
+    elif isinstance(node, dict | list):
+        for child in node.values() if isinstance(node, dict) else node:
+            yield from _secret_references(child)

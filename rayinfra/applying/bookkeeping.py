@@ -74,7 +74,7 @@ def tidy(step: Step, kinds_too: bool) -> None:
     def in_use(kind: str) -> bool:
         try:
             stamps = (live.stamp for live in backend.list(kind, step.stack))
-            return any(stamp and stamp.home == backend.target.home for stamp in stamps)
+            return any(s and (s.kind, s.home) == (kind, backend.target.home) for s in stamps)
         except Gone:
             return False
 

@@ -12,6 +12,7 @@ from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SETTLED, STAMP, 
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planner import look
+from rayinfra.planning.admitted import ADMITTED
 from rayinfra.planning.context import Context
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph, suggest
@@ -53,6 +54,8 @@ def _unstamp(step: Step, planned: Live) -> None:
             if live.kind == RECORD:
                 backend.delete(live)
             else:
-                backend.annotate(live, dict.fromkeys((STAMP, CLAIMS, IDLE_SINCE, SETTLED)))
+                backend.annotate(
+                    live, dict.fromkeys((STAMP, CLAIMS, IDLE_SINCE, SETTLED, ADMITTED))
+                )
 
     retry_conflicts(attempt)

@@ -29,6 +29,12 @@ WAITING = "waiting"
 USES = "uses"
 
 
+def unversioned(kind: str) -> str:
+    """Each apiVersion of a group shows the same objects."""
+    versioned, _, name = kind.rpartition("/")
+    return f"{versioned.rpartition('/')[0]}/{name}" if versioned else kind
+
+
 class JobState(str, Enum):
     """Where a job stands. It compares equal to its lower-case name."""
 
@@ -74,6 +80,8 @@ class Shape:
     workers: Mapping[str, Group]
     autoscaling: bool = False
     suspended: bool = False
+    # What the platform itself does to it once idle: ("suspended" or "deleted", after seconds).
+    when_idle: tuple[str, int] | None = None
 
     def total(self, resource: str) -> float:
         groups = () if self.suspended else (self.head, *self.workers.values())
@@ -91,6 +99,8 @@ class ClusterStatus:
     # When the head last came up or went down. Ray forgets its jobs then.
     head_changed_at: float = 0
     dashboard_url: str = ""
+    # Only `when_idle` keeps it suspended, so whoever needs it may wake it.
+    asleep: bool = False
 
 
 @dataclass(frozen=True)
@@ -138,7 +148,8 @@ class Live:
             stamp = Stamp.decode(self.marks[STAMP])
         except UnreadableStamp as error:
             return None, str(error)
-        return (stamp if (stamp.kind, stamp.name) == (self.kind, self.name) else None), ""
+        same_kind = stamp.kind == self.kind or unversioned(stamp.kind) == unversioned(self.kind)
+        return (stamp if same_kind and stamp.name == self.name else None), ""
 
     @property
     def stamp(self) -> Stamp | None:

@@ -1,4 +1,4 @@
-"""Comparing and editing bodies, as trees of keys. Empty counts as absent."""
+"""Comparing and editing bodies, as trees of keys."""
 
 from __future__ import annotations
 
@@ -30,6 +30,8 @@ class Difference(NamedTuple):
     after: Any
     # What to copy or remove as a whole to make this change: `path`, or a start of it.
     root: Path
+    # `after`, as it is declared: an empty value has not become None.
+    declared: Any = None
 
 
 def _is_empty(value: Any, parent_key: str) -> bool:
@@ -88,7 +90,7 @@ def leaves(body: Body) -> Iterator[tuple[Path, Any]]:
 
 
 def differences(desired: Body, live: Body, stamped: Keys) -> list[Difference]:
-    """Over the paths that are declared now, or were when the object was stamped."""
+    """Over the paths that are declared now, or were when it was stamped. Empty counts as absent."""
     found: list[Difference] = []
     _compare(dict(desired), dict(live), stamped, (), None, found)
     return found
@@ -105,12 +107,12 @@ def _compare(
     wanted, present = _children(desired, item_name), _children(live, item_name)
     before, after = (None if _is_empty(value, parent_key) else value for value in (live, desired))
     if (wanted is None and after is not None) or (present is None and before is not None):
-        found.append(Difference(path, before, after, root or path))
+        found.append(Difference(path, before, after, root or path, desired))
         return
     if key.startswith("[") and None in (desired, live) and not _speaks(desired or live, key, ""):
         # An empty item still counts: in a NetworkPolicy, it is the rule that allows everything.
         before, after = (None, "{}") if live is None else ("{}", None)
-        found.append(Difference(path, before, after, root or path))
+        found.append(Difference(path, before, after, root or path, after))
         return
     wanted, present = wanted or {}, present or {}
     if root is None and len(path) > 1 and not item_name and key not in _SHARED_MAPS:
@@ -134,6 +136,52 @@ def _speaks(value: Any, key: str, parent_key: str) -> bool:
     return not _is_empty(value, parent_key)
 
 
+def by_position(path: Path, *lists: Any) -> bool:
+    """Whether these are lists of items that only their position tells apart."""
+    return all(map(_is_list_of_dicts, lists)) and not _item_name(path[-1], *lists)
+
+
+def pairs(one: Any, other: Any, path: Path) -> Iterator[tuple[Path, Any, Any]]:
+    """The children that differ between two nodes which both have some. None for a missing one."""
+    item_name = _item_name(path[-1], one, other) if type(one) is list else None
+    left, right = _children(one, item_name), _children(other, item_name)
+    if left is not None and right is not None:
+        for name in {**left, **right}:
+            if left.get(name) != right.get(name):
+                yield (*path, name), left.get(name), right.get(name)
+
+
+def at(node: Any, path: Path) -> Any:
+    for parent_key, key in zip(("", *path), path, strict=False):
+        named = _children(node, _item_name(parent_key, node)) or {}
+        node = named.get(key, (_children(node, None) or {}).get(key))
+    return node
+
+
+def empties(node: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """The fields that are there, but hold nothing."""
+    children = _children(node, _item_name(path[-1], node) if type(node) is list else None)
+    for name, child in (children or {}).items():
+        if _is_hollow(child, (*path, name)):
+            yield (*path, name), child
+        yield from empties(child, (*path, name))
+
+
+def empty_differences(desired: Any, live: Any, path: Path = ()) -> Iterator[Difference]:
+    """Where one side holds nothing and the other is absent, which `differences` takes as equal."""
+    for below, after, before in pairs(desired, live, path):
+        if after is not None and before is not None:
+            yield from empty_differences(after, before, below)
+        elif _is_hollow(before if after is None else after, below):
+            yield Difference(below, before, after, below, after)
+
+
+def _is_hollow(value: Any, path: Path) -> bool:
+    key, parent_key = path[-1], path[-2] if len(path) > 1 else ""
+    is_field = not key.startswith("[") and key not in _SHARED_MAPS
+    return is_field and value is not None and not _speaks(value, key, parent_key)
+
+
 def carried(live: Body, desired: Body, roots: Iterable[Path]) -> dict[str, Any]:
     """A copy of `live` in which each root is as in `desired`. All else stays, in its place."""
     result = copy.deepcopy(dict(live))
@@ -154,7 +202,7 @@ def _carry(target: Any, source: Any, path: Path, parent_key: str) -> None:
         place = names.index(key) if exists else len(target)
     if rest and exists and target[place] is not None:
         _carry(target[place], value, rest, key)
-    elif _is_empty(value, parent_key) and value != {}:
+    elif value is None:
         if exists:
             del target[place]
     else:

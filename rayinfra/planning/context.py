@@ -81,7 +81,10 @@ class Context:
         if live.stamp is None:
             return
         if self.owns(live) and live.stamp.address != INVENTORY_ADDRESS:
-            self.owned[live.stamp.address].append(live)
+            owned = self.owned[live.stamp.address]
+            # It is listed under each apiVersion that the stack uses.
+            if all(live.uid != other.uid for other in owned):
+                owned.append(live)
         elif not live.stamp.stack and not live.deleting:
             try:
                 claims: Iterable[Claim] = Claims.of(live).claims

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from attrs import evolve, field, frozen
 
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.live import WORKLOADS, Live, Shape
+from rayinfra.lifecycle.live import Live, Shape
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.planning import body_trees
+from rayinfra.planning.admission import Declared
+from rayinfra.planning.admitted import Admitted
+from rayinfra.planning.body_trees import Difference
 from rayinfra.planning.expiry_rules import describe_stages
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Body, Dialect, Effect, Field, Path, Rendered
-from rayinfra.resources.units import amount
 
 SENSITIVE = "(sensitive value)"
 _SIZES = {"replicas": "replicas", "min_replicas": "minimum", "max_replicas": "maximum"}
@@ -53,6 +55,8 @@ class Diff:
     edits: Mapping[Path, str] = field(factory=dict, repr=False)
     # The cluster's shape afterwards, if it is changed in place.
     shape: Shape | None = None
+    # What the server made of the object's creation, if that has yet to be remembered.
+    inferred: Admitted | None = field(default=None, repr=False)
 
     @property
     def restarts(self) -> list[str]:
@@ -60,6 +64,8 @@ class Diff:
 
 
 def shown(value: Any, known: Field) -> Any:
+    if value in ({}, []):
+        return str(value)
     nested = isinstance(value, dict) or (isinstance(value, list) and dict in map(type, value))
     # Nothing says what is inside a value of an unexpected form.
     return SENSITIVE if value is not None and (known.sensitive or nested) else value
@@ -78,18 +84,34 @@ def declared_keys(dialect: Dialect, rendered: Rendered) -> body_trees.Keys:
     return body_trees.keys_of(dialect.comparable(rendered.kind, rendered.body))
 
 
-def compare(dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored) -> Diff:
+def compare(
+    dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored, as_created: bool = False
+) -> Diff:
+    """What the server made of earlier writes is no difference. See `Declared.inferred`."""
+    declared, admitted = Declared(dialect, rendered), Admitted.of(live)
     stamped = live.stamp.fields if live.stamp else {}
-    desired = dialect.comparable(live.kind, rendered.body)
-    present = dialect.comparable(live.kind, live.body)
+
+    def given(admitted: Admitted) -> Diff:
+        found = declared.differences(live.body, stamped, admitted)
+        return _diff(dialect, rendered, live, ignored, found)
+
+    diff = given(admitted)
+    if diff.edits and (inferred := declared.inferred(live, admitted, as_created)) != admitted:
+        rest = given(inferred)
+        return diff if rest == diff else evolve(rest, inferred=inferred)
+    return diff
+
+
+def _diff(
+    dialect: Dialect,
+    rendered: Rendered,
+    live: Live,
+    ignored: Ignored,
+    found: Iterable[tuple[Difference, Field]],
+) -> Diff:
     changes: list[tuple[Path, FieldChange]] = []
     edits: dict[Path, str] = {}
-    for path, before, after, root in body_trees.differences(desired, present, stamped):
-        known = dialect.field(live.kind, path, live.body)
-        # Servers leave out a false or a zero in kinds whose defaults are not known here.
-        omitted = before is None and after in (False, 0) and live.kind not in WORKLOADS
-        if _same(before, after, known) or (omitted and body_trees.holds(stamped, path)):
-            continue
+    for (path, before, after, root, _), known in found:
         effect = _effect(dialect, known, root, rendered, live)
         if effect is Effect.IGNORED or ignored.covers(known.name, path):
             continue
@@ -107,16 +129,6 @@ def compare(dialect: Dialect, rendered: Rendered, live: Live, ignored: Ignored) 
     names = {name for name, _ in changes}
     shape = _shape_after(live, rendered.shape, names) if live.cluster_status else None
     return Diff(tuple(change for _, change in changes), edits, shape)
-
-
-def _same(before: Any, after: Any, known: Field) -> bool:
-    before, after = (known.default if value is None else value for value in (before, after))
-    if known.quantity and before is not None and after is not None:
-        try:
-            return amount(before) == amount(after)
-        except ValueError:
-            pass
-    return bool(before == after)
 
 
 def _groups(rendered: Rendered) -> Collection[str]:

@@ -65,6 +65,8 @@ class Row:
     state: JobState = JobState.SUCCEEDED
     created_at: float = START - 3600
     generation: int = 1
+    # The body of that generation. A test may have edited `body` since.
+    counted: dict | None = None
     deleting: bool = False
     ended_at: float | None = None
     # Ray runs on, although the job counts as ended.
@@ -91,6 +93,8 @@ class MemoryBackend:
     lingering: bool = False
     # Called with (verb, kind, name) before each request, to hold it up or to fail it.
     on_request: Callable = lambda verb, kind, name: None
+    # Called with (verb, kind, body) to edit a body in place, before it is stored.
+    admission: Callable = lambda verb, kind, body: None
 
     name = "memory"
     reaper = None
@@ -220,7 +224,7 @@ class MemoryBackend:
         return self._write("annotate", live, marks)
 
     def update(self, live, body, marks):
-        return self._write("update", live, marks, body=self._stored(live.kind, body))
+        return self._write("update", live, marks, body=self._stored("update", live.kind, body))
 
     def abort(self, job, marks):
         running = job.job.state is JobState.RUNNING
@@ -309,7 +313,10 @@ class MemoryBackend:
 
     def _live(self, kind, name):
         with self._mutex:
-            row = copy.deepcopy(self.rows.get((kind, name)))
+            if (row := self.rows.get((kind, name))) and row.body != row.counted:
+                row.generation += row.counted is not None
+                row.counted = copy.deepcopy(row.body)
+            row = copy.deepcopy(row)
         if row is None:
             return None
         body = with_marks(kind, row.body, row.marks) if row.body and not self.local else row.body
@@ -364,7 +371,7 @@ class MemoryBackend:
         with self._mutex:
             if (kind, name) in self.rows:
                 raise Conflict(f"{kind} {name} exists")
-            stored, uid = self._stored(kind, body), f"uid-{next(self._uids)}"
+            stored, uid = self._stored("create", kind, body), f"uid-{next(self._uids)}"
             row = Row(
                 uid, stored, dict(marks), state=self.outcome, created_at=self.now(), data=data
             )
@@ -377,7 +384,6 @@ class MemoryBackend:
         self.on_request(verb, live.kind, live.name)
         with self._mutex:
             row = self._current(live)
-            row.generation += changes.get("body", row.body) != row.body
             vars(row).update(changes)
             row.marks = {k: text for k, text in {**row.marks, **marks}.items() if text is not None}
             self._touch(row)
@@ -406,9 +412,10 @@ class MemoryBackend:
             raise Conflict(f"{live.kind} {live.name} has changed")
         return row
 
-    def _stored(self, kind, body):
+    def _stored(self, verb, kind, body):
         """With the defaults of KubeRay's CRD, and a Secret as the server keeps it."""
         body = copy.deepcopy(dict(body))
+        self.admission(verb, kind, body)
         if kind == CLUSTER and not self.local:
             defaults = {"numOfHosts": 1, "priority": 0, "maxReplicas": UNBOUNDED, "minReplicas": 0}
             for group in body["spec"].get("workerGroupSpecs", ()):

@@ -25,6 +25,7 @@ from rayinfra.planning.errors import PlanError
 from rayinfra.planning.expiry_rules import needs_sweep
 from rayinfra.planning.hashing import bundle_name
 from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import RETRIES, Rendered, Submission
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
@@ -55,7 +56,7 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
     _require_cluster(context, job)
     run = replace(run, bundle=bundle_name(context.stack, code) if code else "")
     submission, rendered, stamp, swept = _render(context, job, run, None)
-    context.dialect.check(rendered)
+    check_write(context, rendered, stamp)
     notes = rendered.notes
     if job.retries and RETRIES not in rendered.native:
         stamp = replace(stamp, run=replace(run, retries_left=job.retries))
@@ -210,7 +211,7 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
     if live and not state.finished and live.job.own_shape != rendered.shape:
         notes = ("it keeps the cluster that it started on; the declared one is for its next run",)
     if diff.edits:
-        context.dialect.check(rendered)
+        check_write(context, rendered, stamp)
     reason = (
         "it has succeeded" if state is JobState.SUCCEEDED else f"it is {state}: apply waits for it"
     )

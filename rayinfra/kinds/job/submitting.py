@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from attrs import evolve
 
-from rayinfra.applying import bookkeeping
+from rayinfra.applying import admission, bookkeeping
 from rayinfra.applying.holds import Ticket
 from rayinfra.applying.results import StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
@@ -131,8 +131,9 @@ def _create(
     if outcome and outcome.state.finished:
         return outcome
     delete_runs(step, earlier)
+    rendered = backend.dialect.render_job(job, submission)
     try:
-        return backend.create(backend.dialect.render_job(job, submission), {STAMP: stamp.encode()})
+        return admission.created(step, rendered, backend.create(rendered, {STAMP: stamp.encode()}))
     except Conflict:
         return None  # a response was lost: the next round reads what it made
 

@@ -20,6 +20,7 @@ from rayinfra.planning.diff import (
 )
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Rendered
 
 
@@ -75,7 +76,7 @@ def decide(context: Context, change: C, adopt: bool) -> C:
     dialect, rendered, live, address = context.dialect, change.rendered, change.live, change.address
 
     def written(action: Action, reason: str, **more: Any) -> C:
-        dialect.check(rendered)
+        check_write(context, rendered, change.stamp)
         notes, fields = rendered.notes, more.get("diff", change.diff).fields
         return evolve(change, action=action, reason=reason, fields=fields, notes=notes, **more)
 
@@ -102,6 +103,10 @@ def decide(context: Context, change: C, adopt: bool) -> C:
     if stamp.fields != old.fields and (new := tuple(newly_declared(dialect, rendered, live))):
         reason = "it is only stamped: these are declared now"
         return written(Action.UPDATE, reason, diff=evolve(diff, fields=new))
+    if stamp.kind != old.kind:
+        return written(Action.UPDATE, "it is only stamped: its apiVersion has changed")
+    if diff.inferred:
+        return written(Action.UPDATE, "it is only stamped: the server changed it at its creation")
     return change
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Protocol
 
-from rayinfra.applying import bookkeeping
+from rayinfra.applying import admission, bookkeeping
 from rayinfra.applying.results import changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds.busy_check import require_idle
@@ -13,7 +13,6 @@ from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.planning import body_trees
 from rayinfra.planning.diff import Diff, compare, shrinks
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.snapshot import is_inventoried
@@ -41,15 +40,15 @@ def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str
             if is_inventoried(rendered.kind):
                 bookkeeping.note_kind(step, rendered.kind)
             try:
-                live: Live | None = backend.create(rendered, {STAMP: stamp, **more()})
+                return admission.create(step, rendered, {STAMP: stamp, **more()})
             except Conflict:
                 live = backend.get(rendered.kind, rendered.name)
         if live and live.deleting:
             step.until_gone(live)
         elif live and live.marks.get(STAMP) != stamp:
             raise changed_meanwhile("someone else created it")
-        elif live:  # made just now, or by a request whose response was lost
-            return live
+        elif live:  # made by a request whose response was lost
+            return admission.recover(step, rendered, live)
 
 
 def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
@@ -60,7 +59,7 @@ def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
     if live.marks.get(STAMP) not in (planned.marks.get(STAMP), change.stamp.encode()):
         raise changed_meanwhile("another apply changed it")
     if not change.diff.edits:
-        return live, Diff()
+        return live, Diff(inferred=change.diff.inferred)
     diff = compare(step.backend.dialect, change.rendered, live, change.ignored)
     if any(change.diff.edits.get(root) != edit for root, edit in diff.edits.items()):
         raise changed_meanwhile("it was edited")
@@ -70,14 +69,9 @@ def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
 
 
 def update(step: Step, change: Edit, planned: Live) -> Live:
-    backend, marks = step.backend, {STAMP: change.stamp.encode()}
-
     def attempt() -> Live:
         live, diff = still_to_do(step, change, planned)
-        if not diff.edits:
-            return backend.annotate(live, marks)
-        desired = backend.dialect.comparable(live.kind, change.rendered.body)
-        return backend.update(live, body_trees.carried(live.body, desired, diff.edits), marks)
+        return admission.update(step, change.rendered, live, diff, {STAMP: change.stamp.encode()})
 
     with step.writing():
         if is_inventoried(planned.kind):

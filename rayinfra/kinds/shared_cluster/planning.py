@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -16,10 +15,13 @@ from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning import summaries
+from rayinfra.planning.admitted import Admitted
 from rayinfra.planning.changes import CREATES, Action, Planned
 from rayinfra.planning.context import Context
-from rayinfra.planning.diff import FieldChange, compare, declared_keys, flat_fields
+from rayinfra.planning.diff import Diff, FieldChange, compare, declared_keys, flat_fields
+from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Effect, Rendered
 from rayinfra.resources.base import address_of
 from rayinfra.resources.clusters import SharedCluster
@@ -71,6 +73,8 @@ class Slot:
 
     rendered: Rendered
     live: Live | None
+    # What the server made of its creation, if that has yet to be remembered.
+    inferred: Admitted | None = None
 
     @property
     def warm(self) -> Live | None:
@@ -80,33 +84,51 @@ class Slot:
 def slots(
     cluster: SharedCluster, dialect: Dialect, find: Callable[[str], Live | None]
 ) -> tuple[list[Slot], list[str]]:
-    """The first `count` names that no drifted cluster has, and notes on those passed over."""
+    """The first `count` names that no drifted cluster has, and notes on those passed over.
+
+    Whatever makes one cluster drift may do so to each, so there is a last name. None may be left.
+    """
     usable: list[Slot] = []
     notes = []
-    for index in itertools.count():
+    for index in range(2 * cluster.count + 1):
         name = shared_name(cluster, index)
         live = find(name)
         warm = None if live is None or live.deleting else live
-        rendered = dialect.render_cluster(cluster, name, warm)
-        if warm and (drift := _drift(cluster, dialect, rendered, warm)):
-            notes.append(f"{name} is not reused: {drift}")
+        rendered, diff = dialect.render_cluster(cluster, name, warm), Diff()
+        if warm and not (obstacle := _not_shared(warm)):
+            ignored = Ignored(cluster, CLUSTER_FIELDS)
+            diff = compare(dialect, rendered, warm, ignored, as_created=True)
+            obstacle = _drift(diff)
+        if warm and obstacle:
+            notes.append(f"{name} is not reused: {obstacle}")
             continue
-        usable.append(Slot(rendered, live))
+        usable.append(Slot(rendered, live, diff.inferred))
         if len(usable) == cluster.count:
             break
     return usable, notes
 
 
-def _drift(cluster: SharedCluster, dialect: Dialect, rendered: Rendered, live: Live) -> str:
+def no_slot(notes: list[str]) -> str:
+    return (
+        f"all {len(notes)} clusters of its spec are unfit ({notes[-1]}), so no more are started. "
+        "Stop what edits them, or declare what it sets. Then delete them, or let them expire."
+    )
+
+
+def _not_shared(live: Live) -> str:
     if live.stamp is None or live.stamp.stack:
         return live.unreadable or "it is no shared cluster"
     try:
         Claims.of(live)
     except RayInfraError:
         return "its claims are damaged, or come from a newer rayinfra"
+    return ""
+
+
+def _drift(diff: Diff) -> str:
     drifted = [
         change.name
-        for change in compare(dialect, rendered, live, Ignored(cluster, CLUSTER_FIELDS)).fields
+        for change in diff.fields
         # Annotations are not in the hash, so they may differ between its users.
         if not (change.name.startswith("annotations.") and change.effect is Effect.IN_PLACE)
     ]
@@ -128,6 +150,8 @@ def claim_for(stack: str, cluster: SharedCluster, needs: tuple[str, ...], now: f
 
 def first_slot(context: Context, cluster: SharedCluster) -> tuple[Slot, list[str]]:
     found, notes = slots(cluster, context.dialect, lambda n: context.snapshot.find(CLUSTER, n))
+    # With none left, a plan that starts nothing on it can still be made.
+    found = found or slots(cluster, context.dialect, lambda _: None)[0]
     return next((slot for slot in found if slot.warm), found[0]), notes
 
 
@@ -175,6 +199,8 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
 
     if not (for_jobs or fields or (direct and not held)):
         return change(Action.NO_OP)
+    if slot.live is None and context.snapshot.find(CLUSTER, name):
+        raise PlanError(f"{cluster.address}: {no_slot(notes)}")
     if cluster.count > 1:
         notes.append(f"up to {cluster.count} such clusters: another starts when all are busy")
     if live:
@@ -183,7 +209,7 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
         return change(Action.REUSE, _users(context, live))
     if any(type(c) is Acquisition and c.name == name and c.after for c in context.planned.values()):
         return change(Action.REUSE, "this plan creates it")
-    context.dialect.check(rendered)
+    check_write(context, rendered, stamp)
     return change(Action.CREATE, "the earlier one is still being deleted" if slot.live else "")
 
 

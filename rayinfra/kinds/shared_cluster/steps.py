@@ -6,8 +6,10 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 
+from rayinfra.applying import admission
 from rayinfra.applying.events import EventKind
 from rayinfra.applying.holds import Ticket
+from rayinfra.applying.results import StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.kinds.cluster.steps import cluster_result, until_ready
 from rayinfra.kinds.shared_cluster.identity import shared_name
@@ -16,6 +18,7 @@ from rayinfra.kinds.shared_cluster.planning import (
     SharedChange,
     Slot,
     claim_for,
+    no_slot,
     shared_stamp,
     slots,
 )
@@ -40,7 +43,9 @@ def acquire(
     backend, holds, step = step.backend, step.holds, step.at(shared.address)
 
     def attempt() -> tuple[Live, Ticket | None]:
-        usable, _ = slots(shared, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        usable, notes = slots(shared, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        if not usable:
+            raise StepFailed(f"{shared.address}: {no_slot(notes)}")
         slot = _least_busy(step, usable) if for_job or is_session else _warmest(usable)
         rendered = slot.rendered
         if slot.live and slot.live.deleting:
@@ -52,9 +57,10 @@ def acquire(
         marks = holds.marks(Claims.of(slot.live) if slot.live else Claims(), ticket, claim)
         if slot.live is None:
             stamp = shared_stamp(shared, backend.dialect, rendered)
-            cluster = backend.create(rendered, {STAMP: stamp.encode(), **marks})
+            cluster = admission.create(step, rendered, {STAMP: stamp.encode(), **marks})
             step.emit(EventKind.PROGRESS, f"created {cluster.name}")
             return cluster, holds.keep(ticket)
+        marks = {**marks, **(slot.inferred.marks() if slot.inferred else {})}
         try:
             return backend.annotate(slot.live, marks), holds.keep(ticket)
         except Gone as error:
