@@ -15,6 +15,7 @@ from typing import Any
 from attrs import define, field
 
 from rayinfra.provider import STAMP, Conflict, Gone, ProviderError
+from rayinfra_local import full_disk
 from rayinfra_local.folder import Folder
 
 FORMAT = 1
@@ -126,8 +127,17 @@ class Database:
             connection = self._connect(create)
             if connection is None:
                 raise Gone(f"{self.folder.database} no longer exists")
+            if not connection.in_transaction:
+                self._see_to_room(connection)
             with _transaction(connection, "BEGIN IMMEDIATE"):
                 yield connection
+
+    def _see_to_room(self, connection: sqlite3.Connection) -> None:
+        short = full_disk.is_short(self.folder)
+        if short and full_disk.is_full(self.folder):
+            full_disk.make_room(self.folder)
+        # A journal in memory needs no room, but does not survive a crash in the middle of a write.
+        connection.execute(f"PRAGMA journal_mode = {'MEMORY' if short else 'DELETE'}")
 
     def insert(self, row: Row, private: Mapping[str, Any] | None = None) -> Row:
         with self.writing(create=True) as connection:

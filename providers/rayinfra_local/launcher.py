@@ -13,7 +13,7 @@ import psutil
 
 from rayinfra import __version__
 from rayinfra.provider import BUNDLE, CLUSTER, JOB, RECORD, WAITING, awaits_sweep
-from rayinfra_local import environment
+from rayinfra_local import environment, processes
 from rayinfra_local.database import Database
 from rayinfra_local.folder import open_private
 from rayinfra_local.live_objects import to_live
@@ -53,6 +53,15 @@ def take_duty(database: Database) -> int | None:
     return None
 
 
+def was_killed(database: Database) -> bool:
+    """By the pid that it left in its lock. To try the lock could keep another from starting."""
+    try:
+        pid = int(database.folder.supervisor_lock.read_text())
+    except (OSError, ValueError):
+        return False
+    return processes.birth(pid) is None and has_work(database)
+
+
 def summon(database: Database) -> bool:
     """Start the supervisor if it is needed and does not run. True if it was started."""
     folder = database.folder
@@ -61,6 +70,7 @@ def summon(database: Database) -> bool:
         if lock is None:
             return False
         try:
+            os.ftruncate(lock, 0)
             with open(folder.supervisor_log, "ab", opener=open_private) as log:
                 # It inherits the lock, so no second one starts while it is loading.
                 process = subprocess.Popen(

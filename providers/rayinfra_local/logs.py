@@ -38,5 +38,8 @@ def read(path: Path, may_grow: Callable[[], bool]) -> Iterator[str]:
             if last_pass:
                 break
             last_pass = not may_grow()
+            if os.fstat(file.fileno()).st_size < file.tell():  # it was cut, for lack of room
+                begun = b""
+                file.seek(0)
         if begun:
             yield begun.decode(errors="replace")

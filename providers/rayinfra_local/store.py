@@ -22,7 +22,7 @@ from rayinfra.provider import (
     NoHead,
     format_time,
 )
-from rayinfra_local import logs, specs
+from rayinfra_local import full_disk, launcher, logs, obstacles, specs
 from rayinfra_local.dashboard import Dashboard
 from rayinfra_local.database import Database, Row
 from rayinfra_local.folder import Folder, open_private
@@ -147,6 +147,30 @@ class LocalStore:
 
     def log_tail(self, job: Live) -> str:
         return logs.tail(self.folder.job_log(job.uid))
+
+    def causes(self, live: Live) -> Sequence[str]:
+        row = self.database.find(live.uid)
+        if row is None:
+            return []
+        if row.kind == JOB:
+            return [obstacle.message for obstacle in obstacles.of_job(self.database, row)]
+        return [obstacle.message for obstacle in obstacles.of_cluster(row)]
+
+    def troubles(self) -> Sequence[str]:
+        found = []
+        if self.folder.path.exists() and full_disk.is_full(self.folder):
+            found.append(
+                f"The disk of {self.folder.path} is full. Jobs can still be cancelled or destroyed."
+            )
+        if launcher.was_killed(self.database):
+            found.append(
+                "The supervisor is not running, so nothing expires, and these states may be old. "
+                "`rayinfra reap` starts it again, as any apply does."
+            )
+        return found
+
+    def revive(self) -> None:
+        self._needs_supervisor(CLUSTER)
 
     def announce(self, live: Live, reason: str, message: str) -> None:
         line = f"{format_time(self.now())} {reason} {live.kind} {live.name}: {message}\n"

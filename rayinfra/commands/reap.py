@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 from rayinfra import registry
+from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import Unreachable
 from rayinfra.lifecycle.sweep import ERROR, Decision, Journal, sweep
 from rayinfra.protocols import Backend, Provider
@@ -29,6 +30,8 @@ def reap(
         raise DeclarationError("--uninstall goes with neither --dry-run nor --watch.")
     journal = Journal(on_decision or (lambda _: None))
     with closing(registry.choose(provider, {}).open()) as backend:
+        if not dry_run:
+            abilities.revive(backend)
         decisions = _uninstall(backend) if uninstall else sweep(backend, backend.now(), dry_run)
         journal.add(decisions)
         while watch:

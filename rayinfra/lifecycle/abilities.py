@@ -27,3 +27,9 @@ def troubles(store: Store) -> Sequence[str]:
     """What is wrong with the target as a whole, in sentences."""
     own = getattr(store, "troubles", None)
     return own() if own else ()
+
+
+def revive(store: Store) -> None:
+    """Start again whatever runs the target, if that has died."""
+    if own := getattr(store, "revive", None):
+        own()

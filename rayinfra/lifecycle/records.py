@@ -7,15 +7,18 @@ applies of a stack find out about each other's submissions.
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rayinfra.lifecycle.errors import Gone, RayInfraError
 from rayinfra.lifecycle.live import DATA, RECORD, STAMP, JobState, Live
 from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json
+from rayinfra.lifecycle.stopping import explained
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
 RECORD_FORMAT = 1
+# By the run's name, since version 0.1 leaves the mark when it gives the record to another run.
+_STARTED_AT = "started-at"
 LOG_TAIL_CHARACTERS = 4000
 _MESSAGE_CHARACTERS = 500
 
@@ -95,7 +98,21 @@ def write_record(
     return store.create_record(RECORD, name, {key: text for key, text in marks.items() if text})
 
 
-def remember(store: Store, job: Live, log_tail: str | None = None, create: bool = False) -> None:
+def started_at(run: Live) -> float | None:
+    """Of a job, or of the run that a record tells of. Version 0.1 recorded none."""
+    if run.kind != RECORD:
+        return run.job.started_at
+    at = json.loads(run.marks.get(_STARTED_AT, "{}")).get(Outcome.of_record(run).name)
+    return None if at is None else float(at)
+
+
+def remember(
+    store: Store,
+    job: Live,
+    log_tail: str | None = None,
+    create: bool = False,
+    causes: Sequence[str] = (),
+) -> None:
     """Record a finished job's outcome, unless that is done or a later run has the record.
 
     A missing record is made only with `create`: it may be missing because of a destroy.
@@ -113,8 +130,11 @@ def remember(store: Store, job: Live, log_tail: str | None = None, create: bool 
             if known.name != job.name or known.state is job.job.state:
                 return
         tail = store.log_tail(job) if log_tail is None else log_tail
+        message = explained(store, job, job.job.message, causes)[:_MESSAGE_CHARACTERS]
+        outcome = replace(Outcome.of_job(job, tail), message=message)
+        start = {_STARTED_AT: to_json({job.name: job.job.started_at})}
         try:
-            write_record(store, stamp, Outcome.of_job(job, tail), record)
+            write_record(store, stamp, outcome, record, start)
         except Gone:
             return
 

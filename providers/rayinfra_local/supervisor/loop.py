@@ -78,7 +78,8 @@ def supervise(folder: Folder, lock: int | None) -> None:
     store = LocalStore(folder)
     while lock is not None:
         os.ftruncate(lock, 0)
-        os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)
+        with suppress(OSError):  # on a full disk, it is needed most
+            os.pwrite(lock, f"{os.getpid()}\n".encode(), 0)
         log.info("supervisor %d is on duty", os.getpid())
         _work(store, lock)
         log.info("supervisor %d has nothing left to do", os.getpid())

@@ -5,7 +5,7 @@ from rayinfra.kinds.job.runs import Runs
 from rayinfra.lifecycle import expiry, stopping
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.live import CLUSTER, JobState
-from rayinfra.lifecycle.records import Outcome, run_of
+from rayinfra.lifecycle.records import Outcome, run_of, started_at
 from rayinfra.planning.expiry_rules import describe_target
 from rayinfra.protocols import Backend
 from rayinfra.resources.jobs import Job
@@ -24,7 +24,7 @@ def describe(view: View, address: str) -> list[ResourceStatus]:
     overdue = any(is_overdue(at, now) for at, _ in coming)
     if job and (missed := stopping.missed_deadline(job, now)):
         rules, overdue = [f"{missed}, and has not been stopped"], True
-    began, change = job and job.job.started_at, view.changes.get(address)
+    began, change = started_at(runs.latest), view.changes.get(address)
     # Another attempt at the same run makes nothing outdated.
     superseded = isinstance(change, NewRun) and change.run.key != run_of(runs.latest).key
     status = ResourceStatus(

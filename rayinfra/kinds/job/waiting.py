@@ -93,11 +93,12 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     if not job.job.ended_in_ray:
         with contextlib.suppress(StepFailed, ProviderError):  # a rerun would try again first
             until_settled(step, job)
-    remember(step.backend, job, tail)
+    causes = [] if job.job.ended_in_ray else list(map(step.events.mask, causes))
+    remember(step.backend, job, tail, causes=causes)
     outcome = Outcome.of_job(job, tail)
-    if causes and not job.job.ended_in_ray:
-        outcome = replace(outcome, message=f"{outcome.message.rstrip('.')} ({'; '.join(causes)})")
-    return job, outcome
+    return job, replace(
+        outcome, message=stopping.explained(step.backend, job, outcome.message, causes)
+    )
 
 
 def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]]:
