@@ -67,6 +67,8 @@ from rayinfra.resources.pods import (
     sizes,
     start_params,
 )
+from rayinfra.resources.services import CODE_URI, IN_PLACE, Application, Service
 from rayinfra.resources.units import amount, seconds
+from rayinfra.service_protocols import ABANDON, Release, ServiceDialect, ServiceParts
 from rayinfra.stack import Stack
 from rayinfra.yaml_text import to_yaml

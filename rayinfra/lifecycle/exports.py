@@ -22,6 +22,8 @@ from rayinfra.lifecycle.live import (
     JOB,
     LOCK,
     RECORD,
+    ROLLOUT,
+    SERVICE,
     SETTLED,
     SIZE,
     STAMP,
@@ -31,6 +33,7 @@ from rayinfra.lifecycle.live import (
     JobState,
     JobStatus,
     Live,
+    ServiceStatus,
     Shape,
 )
 from rayinfra.lifecycle.quantities import is_gpu, parse_quantity

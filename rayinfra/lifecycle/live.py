@@ -13,6 +13,8 @@ from rayinfra.lifecycle.stamps import Stamp, UnreadableStamp
 
 # Kinds. A manifest's kind is "<apiVersion>/<Kind>", plus "@<namespace>" if it names another one.
 CLUSTER, JOB, RECORD, LOCK, BUNDLE = "cluster", "job", "record", "lock", "bundle"
+# On every provider: a service and a manifest of a RayService are one object.
+SERVICE = "ray.io/v1/RayService"
 # The kinds that have a status and a watch, in the order in which the busy check reads them.
 WORKLOADS = (CLUSTER, JOB)
 
@@ -27,6 +29,7 @@ SIZE = "size"
 DATA = "data"
 WAITING = "waiting"
 USES = "uses"
+ROLLOUT = "rollout"
 
 
 def unversioned(kind: str) -> str:
@@ -121,6 +124,21 @@ class JobStatus:
 
 
 @dataclass(frozen=True)
+class ServiceStatus:
+    # Of the cluster that its body describes.
+    shape: Shape
+    # The cluster that has the traffic, and the one that is to get it.
+    active: str = ""
+    pending: str = ""
+    # Something answers at its URL.
+    serving: bool = False
+    suspended: bool = False
+    # Serve's states on the active cluster, as the platform last saw them.
+    applications: Mapping[str, str] = field(default_factory=dict)
+    url: str = ""
+
+
+@dataclass(frozen=True)
 class Live:
     kind: str
     name: str
@@ -139,6 +157,7 @@ class Live:
     job_status: JobStatus | None = None
     # The provider's own form of the object. The core only compares it.
     body: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    service_status: ServiceStatus | None = None
 
     @cached_property
     def _reading(self) -> tuple[Stamp | None, str]:
@@ -165,6 +184,11 @@ class Live:
     def cluster(self) -> ClusterStatus:
         assert self.cluster_status, f"{self.kind} {self.name} is no cluster"
         return self.cluster_status
+
+    @property
+    def service(self) -> ServiceStatus:
+        assert self.service_status, f"{self.kind} {self.name} is no service"
+        return self.service_status
 
     @cached_property
     def job(self) -> JobStatus:
