@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 from attrs import evolve
 
+from rayinfra.capacity.fit import NODES
+from rayinfra.capacity.room import Room, why_unread
 from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
-from rayinfra.lifecycle.errors import Gone
+from rayinfra.lifecycle.errors import Gone, ProviderError
 from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
+from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import REMOVES, Action, Planned
 from rayinfra.planning.context import Context, Options
 from rayinfra.planning.errors import PlanError, about
@@ -20,7 +24,7 @@ from rayinfra.planning.plan import Basis, Plan
 from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
 from rayinfra.planning.walk import plan_changes
 from rayinfra.planning.wishes import wishes
-from rayinfra.protocols import Backend
+from rayinfra.protocols import Backend, room_of, surveyor_of
 from rayinfra.resources.code import Code, CodeReader
 from rayinfra.resources.manifests import SECRET_KIND
 from rayinfra.resources.variables import Source
@@ -85,25 +89,29 @@ class Planner:
         options: Options,
         root: Path,
         source: Source | None = None,
+        parallelism: int = 10,
     ) -> None:
         self._backend, self._stack, self._graph, self._options = backend, stack, graph, options
-        self._root, self._source = root, source
+        self._root, self._source, self._parallelism = root, source, parallelism
         self._code: dict[str, Code] | None = None
         self._last: tuple[set[tuple[str, str]], Plan] | None = None
 
     def plan(self) -> Plan:
         """It always reads what is live. If no object has changed, the last plan still stands."""
         backend, graph, options = self._backend, self._graph, self._options
-        snapshot = observe(backend, self._stack, graph, options.wanted(graph))
+        with ThreadPoolExecutor(1) as meanwhile:
+            room = None if self._last else meanwhile.submit(room_of, backend)
+            snapshot = observe(backend, self._stack, graph, options.wanted(graph))
         if self._code is None:
             reader = CodeReader(self._root, backend.dialect.code_limit)
             self._code = read_code(graph, options, reader)
         versions = {(o.uid, o.version) for kind in snapshot.objects for o in snapshot.all(kind)}
         if self._last is None or self._last[0] != versions:
-            self._last = versions, self._plan(snapshot, self._code)
+            limits = room.result() if room else room_of(backend)
+            self._last = versions, self._plan(snapshot, self._code, limits)
         return self._last[1]
 
-    def _plan(self, snapshot: Snapshot, code: Mapping[str, Code]) -> Plan:
+    def _plan(self, snapshot: Snapshot, code: Mapping[str, Code], room: Room) -> Plan:
         backend, stack, graph, options = self._backend, self._stack, self._graph, self._options
         context = Context(
             stack, graph, snapshot, backend.dialect, options, code, backend.target.home
@@ -125,12 +133,29 @@ class Planner:
                 options,
                 changes,
                 graph.needs,
+                _surveyed(backend, Assessment(context, changes, room, self._parallelism)),
                 emptied,
                 untidy,
                 LAPSING,
                 partial(wishes, context, changes),
             ),
         )
+
+
+def _surveyed(backend: Backend, assessment: Assessment) -> Assessment:
+    """With what is worth reading only for some plans."""
+    surveyor, room = surveyor_of(backend), assessment.room
+    if surveyor is None:
+        return assessment
+    if assessment.makes_pods:
+        try:
+            assessment.room = evolve(room, machines=surveyor.machines())
+        except ProviderError as error:
+            assessment.room = evolve(room, unread={**room.unread, NODES: why_unread(error)})
+    with suppress(ProviderError):  # then it is taken to hold all that it asks for
+        for cluster in assessment.refused():
+            assessment.held[cluster.uid] = surveyor.held(cluster)
+    return assessment
 
 
 def _with_stack_file_note(context: Context, change: Planned, source: Source) -> Planned:

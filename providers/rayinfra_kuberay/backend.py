@@ -42,6 +42,7 @@ from rayinfra_kuberay.store.api import Api, Object
 from rayinfra_kuberay.store.bundle_parts import part_names
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
+from rayinfra_kuberay.surveyor import NamespaceSurveyor
 from rayinfra_kuberay.tunnel import ask_through_tunnel, tunnel
 from rayinfra_kuberay.watching import Mirror, follow
 
@@ -61,6 +62,7 @@ class KubeRayBackend(KubernetesStore):
         self._client, self._closed = client, threading.Event()
         self.dashboards.detour = partial(ask_through_tunnel, client)
         self.reaper = Installer(self, reaper_image, reaper_pod_template) if reaper else None
+        self.surveyor = NamespaceSurveyor(self.api, self.core)
         self.target = Target(
             f"namespace {self.namespace} of context {client.context} ({client.server})",
             identity=f"{client.server}/{self.namespace}",

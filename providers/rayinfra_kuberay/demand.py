@@ -85,7 +85,9 @@ def _of_body(body: Body, live: bool) -> Demand:
         ended = dig(body, "status", "jobDeploymentStatus") in ("Complete", "Failed", "Suspended")
         if has_submitter_pod(dict(spec)) and not ended:
             template = dig(spec, "submitterPodTemplate", "spec") or {"containers": [_SUBMITTER]}
-            pods.append(Pods("submitter", pod_of(template)))
+            pod = pod_of(template)
+            containers = tuple(evolve(container, overhead=True) for container in pod.containers)
+            pods.append(Pods("submitter", evolve(pod, containers=containers)))
         # The job gets a Service of its own for the head.
         objects.update({"count/jobs.batch": has_submitter_pod(dict(spec)), "count/services": 1})
         if not spec.get("clusterSelector") and not live:
@@ -193,7 +195,9 @@ def _sized(container: Body, phase: Phase) -> Container:
     requests, limits = (
         read_amounts(dig(container, "resources", s)) for s in ("requests", "limits")
     )
-    return Container(container.get("name", ""), {**limits, **requests}, limits, phase)
+    name = container.get("name", "")
+    overhead = name in (_AUTOSCALER["name"], _SUBMITTER["name"])
+    return Container(name, {**limits, **requests}, limits, phase, overhead)
 
 
 def requirements(selector: object, key: str = "key") -> tuple[Requirement, ...]:

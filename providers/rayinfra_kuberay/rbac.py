@@ -49,11 +49,13 @@ def _on_reaper_parts(verbs: str) -> list[Object]:
     ]
 
 
+_LIMITS = rule("", "resourcequotas limitranges", "list")
 _PLAN_RULES = [
     rule("ray.io", "rayclusters rayjobs", "get list"),
     rule("", "configmaps", "list"),
     # For `status`, to say why something does not start.
     rule("", "pods events", "list"),
+    _LIMITS,
     *_on_reaper_parts("get"),
 ]
 # It holds all of REAPER_RULES and START_RULES, because Kubernetes lets nobody grant what they lack.
@@ -69,6 +71,7 @@ _APPLY_RULES = [
     rule("", "serviceaccounts", "create"),
     rule("apps", "deployments", "create"),
     rule(RBAC, "roles rolebindings", "create"),
+    _LIMITS,
     *_on_reaper_parts("get update delete"),
 ]
 

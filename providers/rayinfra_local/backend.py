@@ -28,6 +28,7 @@ from rayinfra.provider import (
 )
 from rayinfra_local import environment, launcher, logs, obstacles
 from rayinfra_local.database import Mirror, Row
+from rayinfra_local.demand import LocalSurveyor
 from rayinfra_local.dialect import LocalDialect
 from rayinfra_local.folder import Folder
 from rayinfra_local.live_objects import to_live
@@ -47,6 +48,7 @@ _LOOPBACK_FOR_RAY_INIT = f"[::ffff:{LOOPBACK}]"
 class LocalBackend(LocalStore):
     dialect = LocalDialect()
     reaper = None
+    surveyor = LocalSurveyor()
 
     def __init__(self, folder: Folder) -> None:
         super().__init__(folder)

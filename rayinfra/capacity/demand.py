@@ -31,6 +31,8 @@ class Container:
     requests: Amounts = field(factory=dict)
     limits: Amounts = field(factory=dict)
     phase: Phase = Phase.MAIN
+    # It serves the platform, and gives Ray nothing: an autoscaler, or a submitter.
+    overhead: bool = False
 
 
 class Requirement(NamedTuple):
@@ -129,4 +131,14 @@ def requested(demands: Iterable[Demand], size: Size = "count") -> dict[str, Deci
         times(pods.pod.total("requests"), getattr(pods, size))
         for demand in demands
         for pods in demand.all_pods()
+    )
+
+
+def declared(demand: Demand, size: Size) -> dict[str, Decimal]:
+    """What the containers that do the work request."""
+    return added(
+        times(container.requests, getattr(pods, size))
+        for pods in demand.all_pods()
+        for container in pods.pod.containers
+        if container.phase is Phase.MAIN and not container.overhead
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any, Protocol
 
@@ -34,6 +34,8 @@ class Use:
     before: Sequence[Stored] = ()
     # What there is once it is applied: the live object itself, if that stays as it is.
     after: Sequence[Stored] = ()
+    # What is made only when the rest is busy. It counts towards the most, and not the least.
+    spare: Sequence[Stored] = ()
     # What is there beside `after` for a while, such as the cluster that a rollout replaces.
     meanwhile: Sequence[Stored] = ()
     # What it adds of rayinfra's own. Quotas count that, and the stack's totals do not.
@@ -51,6 +53,7 @@ class Part:
     """The demand of one object."""
 
     address: str
+    source: Stored
     demand: Demand
     passing: bool = False
     # Its pods have yet to be made.
@@ -93,42 +96,57 @@ class Usage:
 
 def gather(
     uses: Iterable[tuple[str, Use]],
-    demands_of: Callable[[Stored], Sequence[Demand]],
+    demand_of: Callable[[Stored], Demand],
+    made_by: Callable[[Stored], Sequence[Stored]],
     needs: Mapping[str, Collection[str]],
     parallelism: int,
 ) -> Usage:
-    """`uses` has the address of each one's change."""
-    sides: dict[str, dict[object, list[Part]]] = {"before": {}, "after": {}, "extra": {}}
-    order = dict(needs)
-    for address, use in uses:
-        if use.address:
-            address, order[use.address] = use.address, use.needs
-        live = {id(stored) for stored in use.before}
-        for side, objects, key in (
-            ("before", use.before, ""),
-            ("after", use.after, ""),
-            ("extra", use.bookkeeping, ""),
-            ("extra", use.meanwhile, address),
-        ):
-            for index, stored in enumerate(objects):
-                identity = (stored.kind, stored.name, key and (key, index))
-                if identity not in sides[side]:
-                    new = id(stored) not in live
-                    sides[side][identity] = _parts(address, use, demands_of(stored), new)
-    before, after, extra = (
-        [p for parts in side.values() for p in parts] for side in sides.values()
-    )
-    return Usage(before, after, extra, order, parallelism)
+    """`uses` has the address of each one's change. `made_by` gives a live object's clusters."""
+    named = [(use.address or address, use) for address, use in uses]
+    live = {id(stored) for _, use in named for stored in use.before}
+    unchanged = live & {id(stored) for _, use in named for stored in use.after}
+    demands: dict[int, Demand] = {}
 
+    def demand(stored: Stored) -> Demand:
+        if id(stored) not in demands:
+            demands[id(stored)] = demand_of(stored)
+        return demands[id(stored)]
 
-def _parts(address: str, use: Use, demands: Sequence[Demand], new: bool) -> list[Part]:
-    """`demands` are an object's own, and then those of the clusters that it has made."""
-    own, *clusters = demands
-    clusters += [evolve(own.cluster, queue=own.queue)] if own.cluster else []
-    passing = use.passing and not use.lingers
-    return [
-        # A job's object outlasts its run.
-        Part(address, Demand(objects=own.objects), new=new),
-        Part(address, evolve(own, objects={}, cluster=None), use.passing, new or own.refused),
-        *(Part(address, cluster, passing, new or cluster.refused) for cluster in clusters),
+    def parts(address: str, use: Use, stored: Stored) -> Iterator[Part]:
+        own, stays = demand(stored), use.lingers or not use.passing
+        new = id(stored) not in live or own.refused
+        # The object of a run outlasts its pods.
+        yield Part(address, stored, Demand(objects=own.objects), False, new)
+        yield Part(address, stored, evolve(own, objects={}, cluster=None), use.passing, new)
+        if own.cluster:
+            yield Part(address, stored, evolve(own.cluster, queue=own.queue), not stays, new)
+        for cluster in made_by(stored):
+            yield Part(address, cluster, demand(cluster), not stays, demand(cluster).refused)
+
+    def each_once(*sides: str) -> list[Part]:
+        found: dict[tuple[str, str], Iterable[Part]] = {}
+        for side in sides:
+            for address, use in named:
+                for stored in getattr(use, side):
+                    some = parts(address, use, stored)
+                    some = (_unstarted(part) for part in some) if side == "spare" else some
+                    found.setdefault((stored.kind, stored.name), list(some))
+        return [part for some in found.values() for part in some]
+
+    beside = [
+        part
+        for address, use in named
+        for stored in use.meanwhile
+        if id(stored) not in unchanged
+        for part in parts(address, use, stored)
+        # The cluster is doubled, but not the object that has it.
+        if part.demand.pods
     ]
+    order = {**needs, **{use.address: use.needs for _, use in named if use.address}}
+    after, extra = each_once("after", "spare"), [*each_once("bookkeeping"), *beside]
+    return Usage(each_once("before"), after, extra, order, parallelism)
+
+
+def _unstarted(part: Part) -> Part:
+    pods = tuple(evolve(pods, least=0, count=0) for pods in part.demand.pods)
+    return evolve(part, demand=Demand(pods, queue=part.demand.queue))

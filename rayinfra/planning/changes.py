@@ -3,13 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from attrs import field, frozen
 
+from rayinfra.capacity.usage import Use
 from rayinfra.lifecycle.live import Live, Shape
+from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.diff import FieldChange
 from rayinfra.protocols import Body, Dialect
+
+if TYPE_CHECKING:
+    from rayinfra.planning.context import Context
 
 
 class Action(StrEnum):
@@ -95,6 +100,15 @@ class Planned(Change, ABC):
     def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
         """Its fields for the plan's JSON, with secrets masked."""
 
+    def footprint(self, context: "Context") -> Iterable[Use]:
+        """The objects behind it, from which the plan works out its demand."""
+        own = [self.live] if self.live and context.owns(self.live) else []
+        return [Use(before=own, after=() if self.action in REMOVES else own)]
+
+    def data(self) -> Mapping[str, Any]:
+        """Further keys of its entry in the plan's JSON."""
+        return {"policies": policies(self.live.stamp) if self.live and self.live.stamp else None}
+
     def documents(self, dialect: Dialect, bundle_sizes: dict[str, int]) -> Iterable[Body]:
         """What `render` prints for it. `bundle_sizes` has the code that is printed already."""
         return ()
@@ -120,3 +134,12 @@ class Planned(Change, ABC):
 
     def shown(self) -> Change:
         return Change(*(getattr(self, name) for name in Change.__match_args__))
+
+
+def policies(stamp: Stamp) -> dict[str, Any]:
+    """When something goes and what protects it, as data. Durations are in seconds."""
+    names = ["prevent_destroy", *(("timeout", "start_timeout") if stamp.run else ())]
+    found = {name: getattr(stamp, name) for name in (*names, "ttl", "idle_ttl", "force_ttl")}
+    for side in ("on_success", "on_failure") if stamp.run else ():
+        found[side] = [{"delete": s.target, "after": s.after} for s in getattr(stamp, side)]
+    return found

@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from attrs import field, frozen
 
 from rayinfra.lifecycle.stamps import digest
-from rayinfra.planning import presenting
+from rayinfra.planning import plan_json, plan_markdown, presenting
+from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import REMOVES, Action, Change, Planned
 from rayinfra.planning.context import Options
-from rayinfra.planning.errors import BusyError, StalePlanError
+from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.protocols import Dialect, Target
 
 
@@ -25,6 +26,7 @@ class Basis:
     # All changes, no-ops included.
     changes: Sequence[Planned]
     needs: Mapping[str, Sequence[str]]
+    assessment: Assessment
     # The stack declares nothing, and this is no destroy.
     emptied: bool = False
     # An interrupted apply has left something behind that is no resource.
@@ -62,27 +64,30 @@ class Plan:
 
     def to_json(self) -> str:
         """A JSON document in Terraform's shape."""
-        basis = self._basis
-        document = presenting.document(self.stack, self.target, basis.changes, basis.dialect)
+        document = plan_json.document(self.stack, self.target, self._basis.assessment)
         return json.dumps(document, indent=2)
 
     def to_markdown(self) -> str:
         """For a comment on a pull request."""
-        return presenting.markdown(self.stack, lines_of(self))
+        return plan_markdown.markdown(self.stack, _page(self))
 
 
 def basis_of(plan: Plan) -> Basis:
     return plan._basis
 
 
-def lines_of(plan: Plan) -> list[presenting.Line]:
+def lines_of(plan: Plan, fold: bool = True) -> list[presenting.Line]:
+    return _page(plan, fold).lines()
+
+
+def _page(plan: Plan, fold: bool = True) -> presenting.Page:
     basis = basis_of(plan)
     warnings = []
     if basis.emptied:
         warnings.append("The stack declares nothing, so apply refuses this without --force.")
     if basis.options.target:
         warnings.append("This plan covers only what --target names, so it may leave changes out.")
-    return presenting.lines(plan.stack, plan.target, basis.changes, warnings)
+    return presenting.page(plan.stack, plan.target, basis.assessment, warnings, fold)
 
 
 def refuse_unforced(plan: Plan) -> None:
@@ -95,6 +100,25 @@ def refuse_unforced(plan: Plan) -> None:
     busy = [change for change in plan.changes if change.busy]
     if busy:
         raise busy_error({change.address: change.busy for change in busy})
+
+
+class FitError(PlanError):
+    """Something in `plan` cannot start, and `require_fit` was given."""
+
+    plan: Plan
+
+
+def refuse_misfits(plan: Plan) -> Plan:
+    found = [misfit for misfit in basis_of(plan).assessment.misfits if misfit.cannot_start]
+    if not found:
+        return plan
+    listing = "".join(f"\n  {misfit.message}" for misfit in found[:10])
+    error = FitError(
+        f"stack {plan.stack} does not fit, and nothing was written:{listing}\nAsk for less, free "
+        "some room, or leave out --require-fit to have it wait for room."
+    )
+    error.plan = plan
+    raise error
 
 
 def busy_error(work: Mapping[str, Sequence[str]]) -> BusyError:

@@ -2,9 +2,17 @@
 
 from __future__ import annotations
 
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
 from rayinfra.resources.clusters import ClusterSpec, autoscales
 from rayinfra.resources.pods import GPU_RESOURCE, Role, bounds, sizes
 from rayinfra.resources.units import amount
+
+_MAIN_FIELD = re.compile(r"\.(image|replicas|requests\..+|port)$")
+_MOST_FIELDS = 8
 
 
 def plural(count: float, noun: str) -> str:
@@ -31,3 +39,23 @@ def of_spec(spec: ClusterSpec) -> dict[str, str]:
         hosts = f" x {group.num_hosts} hosts" if group.num_hosts > 1 else ""
         lines[f"workers.{group.name}"] = f"{count}{hosts} x ({of_role(group)})"
     return lines
+
+
+def of_fields(fields: Mapping[str, Any]) -> dict[str, str]:
+    """The main ones of an object's fields: images and sizes first, and then the least nested."""
+    names = [name for name in fields if not name.startswith(("labels.", "annotations."))]
+    ranked = sorted(names, key=lambda name: (not _MAIN_FIELD.search(name), name.count(".")))
+    main = set(ranked[:_MOST_FIELDS])
+    lines = {name: _one_line(fields[name]) for name in names if name in main}
+    return (
+        {**lines, "...": plural(len(names) - len(main), "more field")}
+        if names[len(main) :]
+        else lines
+    )
+
+
+def _one_line(value: Any) -> str:
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    first, *others = value.rstrip("\n").split("\n")
+    return f"{first} ({plural(len(others), 'more line')})" if others else first

@@ -18,11 +18,12 @@ Stack demo on memory
       # kept until destroyed
 
   + configmap.new will be created
+      data.key = value
 
   - configmap.old will be deleted: it is no longer declared
 
 Plan: 2 to add, 1 to change, 2 to destroy.
-Capacity: autoscaling may add another 4 CPUs and 2 GPUs."""
+Capacity: autoscaling may add another 4 CPUs and 2 GPUs, with 4Gi of memory."""
 
 
 def mixed_plan(world):

@@ -38,11 +38,14 @@ def test_promise_1_planning_only_lists_once_per_kind_for_10_or_1000(stack, proxy
     assert first_pages[0] == first_pages[1]
     assert len(requests[1000]) == len(requests[10]) + 1
     assert {request.method for request in requests[1000]} == {"GET"}
-    # One list of ConfigMaps is for the stack's records. The others are the schema and discovery.
+    # Two lists of ConfigMaps are for the stack's records and the prices.
+    # What has no plural is the schema and discovery.
     assert Counter(request.plural for request in requests[10]) == {
         "rayclusters": 1,
         "rayjobs": 1,
-        "configmaps": 2,
+        "configmaps": 3,
+        "resourcequotas": 1,
+        "limitranges": 1,
         "": 2,
     }
 

@@ -5,12 +5,14 @@ from typing import Any
 
 from attrs import evolve, field, frozen
 
+from rayinfra.capacity.usage import Use
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import waits_for_a_job
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, RECORD, SIZE, STAMP, JobState
-from rayinfra.lifecycle.records import Outcome
-from rayinfra.lifecycle.stamps import Run, Stamp
-from rayinfra.planning.changes import Action, Planned
+from rayinfra.lifecycle.records import Outcome, run_of
+from rayinfra.lifecycle.stamps import WORKERS, Run, Stamp
+from rayinfra.planning.changes import CREATES, Action, Planned, policies
+from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, flat_fields
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.snapshot import bundle_marks
@@ -18,6 +20,9 @@ from rayinfra.protocols import Body, Dialect, Rendered, Submission
 from rayinfra.resources.clusters import Cluster
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job
+
+# A cluster that stays for longer after its job is counted beside the jobs that follow.
+_SOON_SECONDS = 300
 
 
 @frozen(kw_only=True, repr=False)
@@ -27,6 +32,9 @@ class JobChange(Planned):
 
     def permissions(self) -> Iterable[tuple[str, str]]:
         return [*self.writes_to(JOB), ("update", RECORD)]
+
+    def footprint(self, context: Context) -> Iterable[Use]:
+        return [Use(self.runs.jobs)]
 
 
 class JobRemoval(JobChange):
@@ -73,6 +81,21 @@ class RunChange(JobChange):
 
     def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
         return {**flat_fields(dialect, JOB, self.rendered.body), **self.summary}
+
+    def footprint(self, context: Context) -> Iterable[Use]:
+        ends = [stage.after for stage in self.stamp.on_success if stage.target != WORKERS]
+        lingers = not ends or min(ends) > _SOON_SECONDS
+        if self.action not in CREATES and (self.live or not self.wait):
+            return [Use(self.runs.jobs, self.runs.jobs, passing=True, lingers=lingers)]
+        bookkeeping = [] if self.runs.record else [Rendered(RECORD, self.address, {})]
+        last = self.runs.latest
+        if self.code and not (last and run_of(last).bundle == self.run.bundle):
+            bookkeeping.append(Rendered(BUNDLE, self.run.bundle, {}))
+        use = Use(self.runs.jobs, [self.rendered], bookkeeping=bookkeeping)
+        return [evolve(use, passing=True, lingers=lingers)]
+
+    def data(self) -> Mapping[str, Any]:
+        return {"policies": policies(self.stamp)}
 
 
 class NewRun(RunChange):

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable
 
+from attrs import evolve
+
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
+from rayinfra.planning import summaries
 from rayinfra.planning.changes import Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.ignore_changes import Ignored
@@ -22,7 +25,10 @@ def plan(context: Context, manifest: Manifest) -> ObjectChange:
         stamp=context.stamp(manifest, rendered),
         ignored=Ignored(manifest),
     )
-    return named_object.decide(context, declared, manifest.adopt)
+    change = named_object.decide(context, declared, manifest.adopt)
+    if change.action is not Action.CREATE:
+        return change
+    return evolve(change, summary=summaries.of_fields(change.attributes(context.dialect)))
 
 
 def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:

@@ -5,10 +5,12 @@ from typing import Any, TypeVar
 
 from attrs import evolve, field, frozen
 
+from rayinfra.capacity.usage import Use
 from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp
-from rayinfra.planning.changes import Action, Planned
+from rayinfra.planning import body_trees
+from rayinfra.planning.changes import CREATES, Action, Planned, policies
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import (
     Diff,
@@ -41,6 +43,23 @@ class ObjectChange(Planned):
 
     def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
         return flat_fields(dialect, self.rendered.kind, self.rendered.body)
+
+    def footprint(self, context: Context) -> Iterable[Use]:
+        live, diff = self.live, self.diff
+        before = [live] if live else []
+        if live is None or self.action in CREATES:
+            return [Use(before, [self.rendered])]
+        if not diff.edits or (live.cluster_status and diff.shape == live.cluster.shape):
+            return [Use(before, before)]
+        desired = context.dialect.comparable(live.kind, self.rendered.body)
+        body = body_trees.carried(live.body, desired, diff.edits)
+        # KubeRay moves a RayService to a second cluster before it ends the first.
+        moves = any("rayClusterConfig" in root for root in diff.edits)
+        edited = evolve(self.rendered, body=body, shape=diff.shape)
+        return [Use(before, [edited], meanwhile=before * moves)]
+
+    def data(self) -> Mapping[str, Any]:
+        return {"policies": policies(self.stamp)}
 
     def documents(self, dialect: Dialect, bundle_sizes: dict[str, int]) -> Iterable[Body]:
         return dialect.export(self.rendered, {STAMP: self.stamp.encode()})

@@ -5,9 +5,10 @@ from typing import Any
 
 from attrs import frozen
 
+from rayinfra.capacity.usage import Use
 from rayinfra.planning.changes import Action, Planned
 from rayinfra.planning.context import Context
-from rayinfra.protocols import Backend, Dialect, Reaper
+from rayinfra.protocols import Backend, Dialect, Reaper, Rendered
 
 
 @frozen(kw_only=True, repr=False)
@@ -23,6 +24,11 @@ class ReaperChange(Planned):
 
     def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
         return {}
+
+    def footprint(self, context: Context) -> Iterable[Use]:
+        return [Use(bookkeeping=[Rendered("reaper", self.name, {})])] * (
+            self.action is Action.CREATE
+        )
 
 
 def with_reaper(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
+from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from attrs import frozen
 
+from rayinfra.capacity.overlap import heaviest_moment
+from rayinfra.capacity.usage import Use
 from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS, cluster_rules
 from rayinfra.kinds.shared_cluster.identity import shared_name
 from rayinfra.lifecycle.claims import Claim, Claims
@@ -16,7 +20,7 @@ from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning import summaries
 from rayinfra.planning.admitted import Admitted
-from rayinfra.planning.changes import CREATES, Action, Planned
+from rayinfra.planning.changes import CREATES, Action, Planned, policies
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, FieldChange, compare, declared_keys, flat_fields
 from rayinfra.planning.errors import PlanError
@@ -43,6 +47,11 @@ class SharedChange(Planned):
     def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
         return flat_fields(dialect, CLUSTER, self.body)
 
+    def footprint(self, context: Context) -> Iterable[Use]:
+        """A released cluster holds its room until it expires."""
+        released = [live for live, _ in context.claims[self.address] if live.name == self.name]
+        return [Use(released, meanwhile=released)]
+
     def headline(self, usual: str) -> str:
         return usual and f"{usual}{' as' * (self.action is Action.CREATE)} {self.name}"
 
@@ -59,6 +68,27 @@ class Acquisition(SharedChange):
         claim = [self.cluster.prevent_destroy, self.needed, dict(self.cluster.annotations)]
         facts = [self.name.rpartition("-")[0], self.stamp.idle_ttl, claim]
         return None if self.action is Action.NO_OP else facts
+
+    def footprint(self, context: Context) -> Iterable[Use]:
+        """A pool has as many clusters at the start as it has jobs that can run at once."""
+        claimed = {live.name for live, _ in context.claims.get(self.address, ())}
+        if self.action is Action.NO_OP and self.name not in claimed:
+            return ()
+        pool, _ = slots(self.cluster, context.dialect, partial(context.snapshot.find, CLUSTER))
+        warm = [slot.warm for slot in pool if slot.warm]
+        cold = [slot.rendered for slot in pool if not slot.warm]
+        wanted = 1
+        if cold and len(pool) > 1:
+            users = (context.planned.get(a) for a in context.graph.dependents(self.address))
+            jobs = {c.address: Decimal(1) for c in users if c and self.address in c.uses}
+            wanted = max(1, int(heaviest_moment(jobs, context.graph.needs, len(pool))))
+        starting = max(0, wanted - len(warm))
+        return [Use(warm, [*warm, *cold[:starting]], spare=cold[starting:])]
+
+    def data(self) -> Mapping[str, Any]:
+        return {
+            "policies": {**policies(self.stamp), "prevent_destroy": self.cluster.prevent_destroy}
+        }
 
     def documents(self, dialect: Dialect, bundle_sizes: dict[str, int]) -> Iterable[Body]:
         return dialect.export(Rendered(CLUSTER, self.name, self.body), {STAMP: self.stamp.encode()})
