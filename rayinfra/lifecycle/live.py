@@ -15,6 +15,9 @@ from rayinfra.lifecycle.stamps import Stamp, UnreadableStamp
 CLUSTER, JOB, RECORD, LOCK, BUNDLE = "cluster", "job", "record", "lock", "bundle"
 # On every provider: a service and a manifest of a RayService are one object.
 SERVICE = "ray.io/v1/RayService"
+# Both are nothing but marks. A plan looks for schedules as it does for manifests, and never for
+# histories.
+SCHEDULE, HISTORY = "rayinfra.io/v1/Schedule", "history"
 # The kinds that have a status and a watch, in the order in which the busy check reads them.
 WORKLOADS = (CLUSTER, JOB)
 
@@ -30,6 +33,9 @@ DATA = "data"
 WAITING = "waiting"
 USES = "uses"
 ROLLOUT = "rollout"
+WHY = "why"
+APPLIED_BY = "applied-by"
+RAN = "ran"
 
 
 def unversioned(kind: str) -> str:
@@ -43,6 +49,8 @@ class JobState(str, Enum):
 
     NOT_STARTED = "not_started"
     SKIPPED = "skipped"
+    # Of a tick: its time passed with nothing there to start it.
+    MISSED = "missed"
     # It has been handed over, and starts by itself when its turn comes.
     WAITING = "waiting"
     QUEUED = "queued"

@@ -40,6 +40,31 @@ class Graph:
                 f"dependency cycle: {' -> '.join([*cycle, cycle[0]])}. Each depends on the next; "
                 "remove one of these from depends_on."
             ) from None
+        self._drawn = list(self._edges.edges)
+        # By a resource that `defers`: the work that it runs later, each after what it needs.
+        self.deferred = {a: self._defer(a) for a in found if self.contents[a].defers}
+        applied = self.with_dependencies(self.listed) if self.deferred else found
+        # The work that no apply runs.
+        self.dormant = frozenset(address for address in found if address not in applied)
+
+    def _defer(self, address: str) -> tuple[str, ...]:
+        """Have it need what its work needs, in place of that work."""
+        own = set(map(address_of, self.resources[address].depends_on))
+        work, needs = set[str](), dict[str, None]()
+        for need in (pending := list(self.needs[address])):
+            if need in own or not self.contents[need].runs:
+                needs[need] = None
+            elif need not in work:
+                work.add(need)
+                pending += self.needs[need]
+        self._edges.remove_edges_from((need, address) for need in self.needs[address])
+        self._edges.add_edges_from((need, address) for need in needs)
+        self.needs[address] = tuple(needs)
+        return tuple(each for each in self.resources if each in work)
+
+    def with_deferred(self, addresses: Collection[str]) -> list[str]:
+        later = (each for a in self.deferred if a in addresses for each in self.deferred[a])
+        return list(dict.fromkeys([*addresses, *later]))
 
     def with_dependencies(self, addresses: Iterable[str]) -> set[str]:
         return reachable(self._edges.reverse(copy=False), addresses)
@@ -60,12 +85,12 @@ class Graph:
     def mermaid(self) -> str:
         ids = {address: f"n{index}" for index, address in enumerate(self.resources)}
         lines = [f'  {ids[address]}["{address}"]' for address in self.resources]
-        lines += [f"  {ids[first]} --> {ids[then]}" for first, then in self._edges.edges]
+        lines += [f"  {ids[first]} --> {ids[then]}" for first, then in self._drawn]
         return "\n".join(["flowchart LR", *lines])
 
     def dot(self) -> str:
         lines = [f'  "{address}";' for address in self.resources]
-        lines += [f'  "{first}" -> "{then}";' for first, then in self._edges.edges]
+        lines += [f'  "{first}" -> "{then}";' for first, then in self._drawn]
         return "\n".join(["digraph {", "  rankdir=LR;", *lines, "}"])
 
 

@@ -41,7 +41,7 @@ def plan_changes(context: Context, kinds: Kinds) -> list[Planned]:
     _check_addresses(context, kinds, {*graph.resources, *live})
     wanted = options.wanted(graph)
     _plan_declared(context, kinds, wanted)
-    leaving = live if options.destroy else live - set(graph.resources)
+    leaving = live if options.destroy else live - (set(graph.resources) - graph.dormant)
     if options.target:
         leaving &= _with_dependents(context, [a for a in options.target if a not in wanted])
     removals = [
@@ -61,6 +61,12 @@ def _check_addresses(context: Context, kinds: Kinds, known: Collection[str]) -> 
             if address not in known:
                 raise PlanError(
                     f"{flag} {address}: there is no such resource. {suggest(address, known)}"
+                )
+            if address in context.graph.dormant and address not in context.owned:
+                owner = next(a for a, work in context.graph.deferred.items() if address in work)
+                raise PlanError(
+                    f"{flag} {address}: it runs only at the ticks of {owner}. Give that address "
+                    f"instead; or to run it now, use `rayinfra trigger {owner.partition('.')[2]}`."
                 )
     replaceable = tuple(kind.resource for kind in kinds if kind.replaceable)
     targeted = context.graph.with_dependencies(options.target) if options.replace else set()
@@ -87,7 +93,8 @@ def _plan_declared(context: Context, kinds: Kinds, wanted: Collection[str]) -> N
     for kind, resource in sorted(pairs, key=lambda pair: pair[0].round):
         with about(address := resource.address):
             if not context.dialect.resolves_secrets_itself:
-                _require_secrets(context, address)
+                for each in (address, *context.graph.deferred.get(address, ())):
+                    _require_secrets(context, each)
             context.planned[address] = kind.plan(context, resource)
 
 

@@ -10,6 +10,7 @@ from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, S
 from rayinfra.resources.jobs import Job, local_folder
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import SecretRef
+from rayinfra.resources.schedules import Schedule
 
 
 @frozen(kw_only=True)
@@ -27,6 +28,10 @@ class Contents:
     excludes: Sequence[str] = ()
     # False if nothing is stored of it.
     stamped: bool = True
+    # It is a piece of work that runs to an end.
+    runs: bool = False
+    # It runs the work that it `uses`, and the work before that, by itself and later.
+    defers: bool = False
 
     def env_values(self) -> Iterator[str | SecretRef]:
         own = [env for s in self.specs for env in (s.env, *(node.env for node in nodes(s)))]
@@ -41,6 +46,8 @@ def contents(resource: Resource) -> Contents:
             return Contents(stamped=False)
         case Manifest():
             return Contents(manifests=[resource])
+        case Schedule():
+            return Contents(uses=resource.jobs, defers=True)
         case Job(cluster=cluster, runtime_env=runtime_env):
             return Contents(
                 uses=[cluster] if isinstance(cluster, Resource) else (),
@@ -49,5 +56,6 @@ def contents(resource: Resource) -> Contents:
                 runtime_envs=[{"working_dir": resource.working_dir, **runtime_env}],
                 folder=local_folder(resource),
                 excludes=[*resource.excludes, *(runtime_env.get("excludes") or ())],
+                runs=True,
             )
     raise NotImplementedError(f"the contents of a {type(resource).__name__}")

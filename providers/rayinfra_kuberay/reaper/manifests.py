@@ -7,7 +7,7 @@ import io
 import zipfile
 from collections.abc import Mapping
 from functools import cache
-from importlib import resources
+from importlib import metadata, resources
 from typing import Any
 
 from rayinfra import __version__
@@ -42,10 +42,11 @@ def _sources() -> dict[str, str]:
     for name in ("program.py", "heartbeat.py"):
         source = resources.files(__package__) / name
         files[f"rayinfra_kuberay/reaper/{name}"] = source.read_text("utf-8")
-    for package in ("rayinfra.lifecycle", "rayinfra_kuberay.store"):
+    for package in ("rayinfra.lifecycle", "rayinfra_kuberay.store", "cronsim"):
         for module in resources.files(package).iterdir():
             if module.name.endswith(".py"):
                 files[f"{package.replace('.', '/')}/{module.name}"] = module.read_text("utf-8")
+    files["cronsim/LICENSE"] = metadata.distribution("cronsim").read_text("LICENSE") or ""
     return files
 
 
