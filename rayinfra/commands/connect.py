@@ -29,15 +29,19 @@ def hold(step: Step, graph: Graph, resource: Resource) -> Live:
         needs = graph.stored_needs(resource.address)
         cluster, _ = acquire(step, resource, needs, purpose, is_session=True)
         return until_ready(step, cluster)
-    found = find(step.backend, step.stack, resource)
+    found = find(step.backend, step.stack, resource, or_asleep=True)
     stamp = found.stamp
     # Someone else's cluster is written to only if a sweep could take it.
     if stamp and (stamp.stack == step.stack or stamp.expires):
         found = step.holds.take(Ticket(found.name, purpose, session=True)) or found
-    return found if found.cluster.provisioned else until_ready(step, found)
+    return (
+        found
+        if found.cluster.provisioned and not found.cluster.asleep
+        else until_ready(step, found)
+    )
 
 
-def find(backend: Backend, stack: str, resource: Resource) -> Live:
+def find(backend: Backend, stack: str, resource: Resource, or_asleep: bool = False) -> Live:
     """The live cluster of a resource. Nothing is created or claimed."""
     names = []
     if isinstance(resource, Cluster | ExistingCluster):
@@ -50,6 +54,8 @@ def find(backend: Backend, stack: str, resource: Resource) -> Live:
     ):
         names = [outcome.cluster_name]
     cluster = backend.get(CLUSTER, names[0]) if names and names[0] else None
+    if cluster and not cluster.deleting and or_asleep and cluster.cluster.asleep:
+        return cluster
     if cluster is None or cluster.deleting or cluster.cluster.shape.suspended:
         raise PlanError(
             f"{resource.address} has no running cluster on {backend.target.description}. "

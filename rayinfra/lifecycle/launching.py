@@ -18,6 +18,7 @@ from rayinfra.lifecycle.starting import note_started, start
 from rayinfra.lifecycle.store import Launcher, retry_conflicts
 from rayinfra.lifecycle.templates import SCHEDULED_AT, JobTemplate, Pool, Templates
 from rayinfra.lifecycle.waiting import Waiting, close, job_stamp
+from rayinfra.lifecycle.waking import awake
 
 # There is no compare-and-swap across objects. So the job is created by one request, which is sent
 # early in a lease, and nobody else starts or cancels the run until that lease is over.
@@ -113,14 +114,15 @@ class Launch:
             return reserving.claim(self._store, pool, slot, self._token, job.address)
 
         if pool := self._pool:
-            shared = retry_conflicts(lambda: acquire(pool))
+            shared = awake(self._store, retry_conflicts(lambda: acquire(pool)))
             if shared.cluster.shape.suspended:
                 raise _NotNow
             return shared.name
-        if job.cluster and (
-            (named := self._store.get(CLUSTER, job.cluster)) is None or named.deleting
-        ):
-            raise RayInfraError(f"its cluster {job.cluster} expired or was deleted")
+        if job.cluster:
+            named = self._store.get(CLUSTER, job.cluster)
+            if named is None or named.deleting:
+                raise RayInfraError(f"its cluster {job.cluster} expired or was deleted")
+            awake(self._store, named)
         return job.cluster
 
     def _clear_away(self, name: str) -> bool:

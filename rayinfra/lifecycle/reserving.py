@@ -60,7 +60,9 @@ class Slot(NamedTuple):
     @property
     def takes_jobs(self) -> bool:
         """A job's deadlines must not start while its cluster is in a queue."""
-        return self.live is None or not (self.live.deleting or self.live.cluster.shape.suspended)
+        if self.live is None or self.live.deleting:
+            return self.live is None
+        return self.live.cluster.asleep or not self.live.cluster.shape.suspended
 
 
 def least_busy(store: Store, pool: Pool, load: Counter[str]) -> Slot:

@@ -186,6 +186,9 @@ class KubernetesStore:
                 spec["scaleStrategy"] = {"workersToDelete": names}
         self._patch(cluster, {"spec": {"workerGroupSpecs": specs}})
 
+    def wake(self, cluster: Live) -> Live:
+        return self._patch(cluster, {"spec": {"idleSuspend": False}})
+
     def abort(self, job: Live, marks: Mapping[str, str]) -> Live:
         # A missed deadline is the one way to make the operator end a job at any stage, for good.
         return self._patch(job, {**marks_patch(JOB, marks), "spec": {"activeDeadlineSeconds": 1}})

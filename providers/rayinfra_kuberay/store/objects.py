@@ -127,8 +127,15 @@ def shape_of(spec: Mapping[str, Any]) -> Shape:
         Group(1, 1, 1, *_cpus_and_gpus(spec.get("headGroupSpec") or {})),
         workers,
         autoscaling=bool(spec.get("enableInTreeAutoscaling")),
-        suspended=bool(spec.get("suspend")),
+        suspended=bool(spec.get("suspend") or spec.get("idleSuspend")),
+        when_idle=_when_idle(spec.get("idleTerminationOptions")),
     )
+
+
+def _when_idle(options: Any) -> tuple[str, int] | None:
+    fate = "deleted" if dig(options, "policy") == "Delete" else "suspended"
+    seconds = dig(options, "timeoutSeconds")
+    return (fate, seconds) if isinstance(seconds, int) else None
 
 
 def _cpus_and_gpus(group: Mapping[str, Any]) -> tuple[float, float]:
@@ -186,6 +193,7 @@ def _cluster_status(body: Object) -> ClusterStatus:
         ready_workers=workers,
         head_changed_at=parse_time(changed) if changed else 0,
         dashboard_url=f"http://{host}:{dashboard_port(body)}",
+        asleep=bool(shape.when_idle and spec.get("idleSuspend") and not spec.get("suspend")),
     )
 
 

@@ -7,7 +7,7 @@ from attrs import evolve, fields, frozen
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.live import CLUSTER
+from rayinfra.lifecycle.live import CLUSTER, Shape
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning import summaries
 from rayinfra.planning.changes import CREATES, Action
@@ -55,11 +55,13 @@ def plan(context: Context, cluster: Cluster) -> ClusterChange:
         status = live.cluster
         started = status.provisioned or status.ready or status.shape.suspended
         return change if started else evolve(change, wait=True, reason="it is still starting")
-    shows_rules = change.action in CREATES or change.swept
+    shows_rules = (
+        change.action in CREATES or change.swept or (rendered.shape and rendered.shape.when_idle)
+    )
     return evolve(
         change,
         summary=summaries.of_spec(cluster.spec) if change.action is Action.CREATE else {},
-        rules=cluster_rules(change.stamp, context.dialect) if shows_rules else (),
+        rules=cluster_rules(change.stamp, context.dialect, rendered.shape) if shows_rules else (),
     )
 
 
@@ -68,11 +70,21 @@ def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:
     return named_object.plan_removals(context, (o for o in owned if o.kind == CLUSTER))
 
 
-def cluster_rules(stamp: Stamp, dialect: Dialect) -> tuple[str, ...]:
+def cluster_rules(stamp: Stamp, dialect: Dialect, shape: Shape | None) -> tuple[str, ...]:
     rules = []
     if stamp.idle_ttl is not None:
         rules.append(f"deleted after {format_duration(stamp.idle_ttl)} idle")
     if stamp.ttl is not None:
         busy = "even while busy" if stamp.force_ttl else "once idle"
         rules.append(f"deleted {format_duration(stamp.ttl)} after its creation, {busy}")
-    return tuple(f"{rule} (by {dialect.sweeper})" for rule in rules) or (KEPT,)
+    rules = [f"{rule} (by {dialect.sweeper})" for rule in rules]
+    when_idle = shape and shape.when_idle
+    if not rules and not (when_idle and when_idle[0] == "deleted"):
+        rules.append(KEPT)
+    return (*rules, f"{idle_rule(when_idle)} (by {dialect.platform})") if when_idle else (*rules,)
+
+
+def idle_rule(when_idle: tuple[str, int]) -> str:
+    fate, after = when_idle
+    resumed = ", and resumed when it is needed" * (fate == "suspended")
+    return f"{fate} after {format_duration(after)} with no driver{resumed}"

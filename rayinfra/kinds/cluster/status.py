@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rayinfra.kinds.cluster.planning import idle_rule
 from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.claims import Claims
@@ -36,6 +37,8 @@ def of_cluster(view: View, address: str, cluster: Live) -> ResourceStatus:
     due, stamp = expiry.due(cluster, seen, now), cluster.stamp
     holders = {claim.stack for claim in Claims.of(cluster).claims} | {stamp.stack if stamp else ""}
     fields: dict[str, Any] = {"expiry": KEPT if stamp else ""}
+    if (when_idle := cluster.cluster.shape.when_idle) is not None:
+        fields = {"expiry": idle_rule(when_idle)}
     if due:
         unless = "" if due.even_if_busy else ", unless it is used"
         fields = {"expires_at": format_time(due.at), "expiry": f"goes {when(due.at, now)}{unless}"}

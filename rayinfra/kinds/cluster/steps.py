@@ -12,6 +12,7 @@ from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.live import JobState, Live
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.waking import awake
 from rayinfra.planning.changes import CREATES, REMOVES, START_SECONDS, Action, Planned
 
 _RESTOP_SECONDS = 5
@@ -99,6 +100,7 @@ def until_ready(step: Step, cluster: Live, suspended: bool = False) -> Live:
         if status.ready and status.shape.suspended == suspended:
             return current
         if status.shape.suspended and not suspended:
+            awake(step.backend, current)
             wait.restart()
         wait.check(step.backend.obstacles(current))
     raise StepFailed(f"cluster {cluster.name} was deleted before it was ready. Apply again.")

@@ -23,6 +23,7 @@ from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, Live
 from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of, write_record
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.waking import awake
 from rayinfra.planning.plan import busy_error
 from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster
 
@@ -86,7 +87,7 @@ def _acquire(step: Step, change: RunChange, shared: SharedCluster) -> tuple[Live
     if cluster.cluster.shape.suspended and not step.settings.no_wait:
         # It is in a queue, and the job's deadlines must not start there.
         cluster = until_ready(evolve(step.at(shared.address), users=change.uses), cluster)
-    return cluster, ticket
+    return awake(step.backend, cluster), ticket
 
 
 def _hold_cluster(step: Step, change: RunChange) -> tuple[Live | None, Ticket | None]:
@@ -103,7 +104,7 @@ def _hold_cluster(step: Step, change: RunChange) -> tuple[Live | None, Ticket | 
         cluster = step.holds.take(ticket)
     if cluster is None or cluster.deleting:
         raise changed_meanwhile(f"{job.cluster.address} expired or was deleted")
-    return cluster, ticket
+    return awake(step.backend, cluster), ticket
 
 
 def _create(

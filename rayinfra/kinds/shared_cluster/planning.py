@@ -204,6 +204,8 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
     wanted = claim_for(context.stack, cluster, needs, context.snapshot.now)
     held = Claims.of(live).find(context.stack, cluster.address) if live else None
     fields = _claim_changes(held, wanted) if held else ()
+    status = live.cluster if live else None
+    starting = bool(status and not (status.provisioned or status.ready or status.asleep))
 
     def change(action: Action, reason: str = "") -> Acquisition:
         acquires = action is not Action.NO_OP
@@ -214,11 +216,11 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
             reason,
             fields,
             summaries.of_spec(cluster.spec) if action is Action.CREATE else {},
-            cluster_rules(stamp, context.dialect) if acquires else (),
+            cluster_rules(stamp, context.dialect, rendered.shape) if acquires else (),
             (*notes, *rendered.notes) if acquires else (),
             live=live,
             needed=needs,
-            wait=bool(direct and live and not (live.cluster.provisioned or live.cluster.ready)),
+            wait=direct and starting,
             swept=acquires or bool(held),
             after=rendered.shape if action is Action.CREATE else None,
             body=rendered.body,
