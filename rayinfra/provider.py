@@ -55,6 +55,7 @@ from rayinfra.resources.manifests import (
     manifest_kind,
     secret_values,
 )
+from rayinfra.resources.outputs import collecting, with_collector
 from rayinfra.resources.pods import (
     GPU_RESOURCE,
     Head,

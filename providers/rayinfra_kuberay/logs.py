@@ -8,12 +8,14 @@ from threading import Event
 from rayinfra.provider import JOB, Forbidden, Live, ProviderError
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.kubernetes_store import KubernetesStore, newest_started
+from rayinfra_kuberay.store.job_logs import LineCounter, newest_started, submitter_end
+from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import dig, has_submitter_pod
 from rayinfra_kuberay.watching import Mirror
 
 _SILENCE_SECONDS = 600
 _POLL_SECONDS = 2
+_END_LINES = 100
 
 
 def follow(
@@ -27,7 +29,7 @@ def follow(
         pod = newest_started(pods.get(f"submitter/{job.name}"))
         cursor = pod and cursors.setdefault(pod["metadata"]["uid"], _Cursor(store, pod))
         if pod and cursor and not cursor.complete:
-            ended = dig(pod, "status", "phase") != "Running"
+            ended = dig(pod, "status", "phase") != "Running" or bool(submitter_end(pod))
             try:
                 stream = client.stream(f"{cursor.path()}&follow=true", stop, _SILENCE_SECONDS)
                 yield from cursor.unseen(stream)
@@ -42,6 +44,11 @@ def follow(
     if cursor and not cursor.complete:
         response = store.api.send("GET", cursor.path())
         yield from cursor.unseen(response.data.split(b"\n") if response.status == 200 else ())
+    if pod is None or dig(pod, "status", "phase") == "Failed":
+        end = store.rays_log(store.get(JOB, job.name) or job, _END_LINES).splitlines()
+        if end and cursors:
+            yield "[rayinfra] Its submitter was lost, so lines may be missing here, or repeated."
+        yield from end
 
 
 class _Cursor:
@@ -49,7 +56,7 @@ class _Cursor:
 
     def __init__(self, store: KubernetesStore, pod: Object) -> None:
         self._path = f"{store.log_path(pod)}&timestamps=true"
-        self._last = ""
+        self._last, self._counter = "", LineCounter()
         self.complete = False
 
     def path(self) -> str:
@@ -63,7 +70,7 @@ class _Cursor:
             moment, _, text = line.decode(errors="replace").partition(" ")
             if moment[:4].isdecimal() and moment > seen_until:
                 self._last, seen_until = moment, ""
-                yield text
+                yield from self._counter.checked([text])
 
 
 def _poll(store: KubernetesStore, job: Live, stop: Event) -> Iterator[str]:

@@ -41,6 +41,9 @@ class Folder:
     def job_log(self, uid: str) -> Path:
         return self.path / "logs" / f"{uid}.log"
 
+    def job_outputs(self, uid: str) -> Path:
+        return self.path / "logs" / f"{uid}.log.outputs"
+
     def bundle(self, uid: str) -> Path:
         return self.path / "bundles" / f"{uid}.zip"
 

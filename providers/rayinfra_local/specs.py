@@ -19,11 +19,13 @@ from rayinfra.provider import (
     auth_mode,
     autoscales,
     bounds,
+    collecting,
     is_gpu,
     ray_runtime_env,
     seconds,
     sizes,
     start_params,
+    with_collector,
 )
 
 # An env value is [TEXT, text] or [SECRET, name, key]. A plan compares such a list as one value,
@@ -83,11 +85,13 @@ def _env(env: Mapping[str, str | SecretRef]) -> dict[str, list[str]]:
 
 def job_body(job: Job, submission: Submission) -> dict[str, Any]:
     body: dict[str, Any] = {
-        "entrypoint": job.entrypoint,
-        "runtime_env": ray_runtime_env(job),
+        "entrypoint": collecting(job.entrypoint, job.outputs),
+        "runtime_env": with_collector(ray_runtime_env(job), job.outputs),
         "env": _env({k: value for k, value in job.env.items() if isinstance(value, SecretRef)}),
         "bundle": submission.bundle,
     }
+    if job.outputs:
+        body["outputs"] = list(job.outputs)
     if isinstance(job.cluster, ClusterSpec):
         return {**body, "own_cluster": cluster_body(job.cluster)}
     return {**body, "cluster": submission.cluster_name}

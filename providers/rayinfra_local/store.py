@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import secrets
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -171,6 +172,11 @@ class LocalStore:
 
     def revive(self) -> None:
         self._needs_supervisor(CLUSTER)
+
+    def outputs(self, job: Live) -> Any:
+        with self.folder.explaining(), suppress(FileNotFoundError):
+            return json.loads(self.folder.job_outputs(job.uid).read_bytes())
+        return None
 
     def announce(self, live: Live, reason: str, message: str) -> None:
         line = f"{format_time(self.now())} {reason} {live.kind} {live.name}: {message}\n"

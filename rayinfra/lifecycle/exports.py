@@ -36,8 +36,9 @@ from rayinfra.lifecycle.live import (
     ServiceStatus,
     Shape,
 )
+from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.quantities import is_gpu, parse_quantity
-from rayinfra.lifecycle.ray_env import DOLLAR_GUARD, verbatim, with_env
+from rayinfra.lifecycle.ray_env import DOLLAR_GUARD, needs_guard, verbatim, with_env
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, digest
 from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
 from rayinfra.lifecycle.store import Launcher, Store, retry_conflicts

@@ -10,8 +10,11 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rayinfra.lifecycle.errors import Gone, RayInfraError
+from rayinfra.lifecycle import outputs
+from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError
 from rayinfra.lifecycle.live import DATA, RECORD, STAMP, JobState, Live
+from rayinfra.lifecycle.messages import cause
+from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json
 from rayinfra.lifecycle.stopping import explained
 from rayinfra.lifecycle.store import Store, retry_conflicts
@@ -20,7 +23,8 @@ RECORD_FORMAT = 1
 # By the run's name, since version 0.1 leaves the mark when it gives the record to another run.
 _STARTED_AT = "started-at"
 LOG_TAIL_CHARACTERS = 4000
-_MESSAGE_CHARACTERS = 500
+# How long a head that does not answer is given to hand over a job's outputs.
+_OUTPUTS_PATIENCE = 600
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Outcome:
     ended_at: float | None = None
     timed_out: bool = False
     log_tail: str = ""
+    # None unless it has succeeded, and its declared outputs were read.
+    outputs: Values | None = None
 
     @classmethod
     def of_job(cls, job: Live, log_tail: str = "") -> Outcome:
@@ -42,7 +48,7 @@ class Outcome:
         return cls(
             job.name,
             status.state,
-            status.message[:_MESSAGE_CHARACTERS],
+            cause(status.message),
             status.job_id,
             status.cluster,
             status.ended_at,
@@ -56,7 +62,9 @@ class Outcome:
             data = json.loads(record.marks[DATA])
             if data.pop("format") > RECORD_FORMAT:
                 raise ValueError("it comes from a newer rayinfra")
-            return cls(**{**data, "state": JobState(data["state"])})
+            of_run, values = outputs.decode(record)
+            values = values if of_run == data["name"] else None
+            return cls(**{**data, "state": JobState(data["state"]), "outputs": values})
         except (ValueError, TypeError, KeyError) as error:
             raise RayInfraError(
                 f"record {record.name} cannot be read ({error}). Upgrade rayinfra, or delete the "
@@ -88,14 +96,32 @@ def write_record(
 ) -> Live:
     """Replace `record`, as it was read, or create the record if there was none."""
     name = record_name(job_stamp.stack, job_stamp.address)
+    data = {key: value for key, value in vars(outcome).items() if key != "outputs"}
     marks = {
         **(more or {}),
         STAMP: replace(job_stamp, kind=RECORD, name=name, fields={}).encode(),
-        DATA: to_json({"format": RECORD_FORMAT, **vars(outcome)}),
+        DATA: to_json({"format": RECORD_FORMAT, **data}),
     }
+    if outcome.outputs is not None:
+        marks[outputs.OUTPUTS] = outputs.encode(outcome.name, outcome.outputs)
     if record:
         return store.annotate(record, marks)
     return store.create_record(RECORD, name, {key: text for key, text in marks.items() if text})
+
+
+def owes_outputs(job: Live, record: Live | None) -> bool:
+    """An older rayinfra may have recorded the success, and knew nothing of outputs."""
+    due = job.job.state is JobState.SUCCEEDED and outputs.declares_outputs(job)
+    return due and (record is None or outputs.decode(record)[0] != job.name)
+
+
+def read_outputs(store: Store, job: Live) -> Values | None:
+    try:
+        return store.outputs(job)
+    except ProviderError:
+        if store.now() < (job.job.ended_at or job.created_at) + _OUTPUTS_PATIENCE:
+            raise
+        return None
 
 
 def started_at(run: Live) -> float | None:
@@ -127,14 +153,18 @@ def remember(
             return
         if record is not None:
             known = Outcome.of_record(record)
-            if known.name != job.name or known.state is job.job.state:
+            done = known.state is job.job.state and not owes_outputs(job, record)
+            if known.name != job.name or done:
                 return
         tail = store.log_tail(job) if log_tail is None else log_tail
-        message = explained(store, job, job.job.message, causes)[:_MESSAGE_CHARACTERS]
+        message = cause(explained(store, job, job.job.message, causes))
         outcome = replace(Outcome.of_job(job, tail), message=message)
-        start = {_STARTED_AT: to_json({job.name: job.job.started_at})}
+        more = {_STARTED_AT: to_json({job.name: job.job.started_at})}
+        if owes_outputs(job, record):
+            outcome = replace(outcome, outputs=read_outputs(store, job))
+            more[outputs.OUTPUTS] = outputs.encode(job.name, outcome.outputs)
         try:
-            write_record(store, stamp, outcome, record, start)
+            write_record(store, stamp, outcome, record, more)
         except Gone:
             return
 

@@ -54,6 +54,9 @@ class Store(Protocol):
     def log_tail(self, job: Live) -> str:
         """The last lines of a job's log; empty if it has none."""
 
+    def outputs(self, job: Live) -> Mapping[str, Any] | None:
+        """What a job that declares outputs wrote before it succeeded; None if that is lost."""
+
     def announce(self, live: Live, reason: str, message: str) -> None:
         """Tell whoever watches the object why it was changed or deleted. Never raises."""
 

@@ -13,7 +13,7 @@ from rayinfra.lifecycle.bundles import is_pinned, is_swept, named_by_jobs, named
 from rayinfra.lifecycle.clock import format_duration, format_time
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, IDLE_SINCE, JOB, SETTLED, USED_AT, Live
-from rayinfra.lifecycle.records import remember
+from rayinfra.lifecycle.records import owes_outputs, remember
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS
 from rayinfra.lifecycle.store import Store
 
@@ -144,6 +144,8 @@ class _Pass:
             for at, stage in expiry.stages(job)
             if at <= self.now
         }
+        if overdue and SETTLED not in job.marks and owes_outputs(job, None) and not self.dry_run:
+            remember(self.store, job)
         # The stages come first, so that a silent head cannot keep its own cluster alive.
         yield from self._own_cluster(job, overdue)
         if SETTLED not in job.marks and not self.dry_run:

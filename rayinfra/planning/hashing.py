@@ -5,6 +5,7 @@ from typing import Any
 
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.resources.code import Code
+from rayinfra.resources.outputs import Output
 from rayinfra.resources.pods import SecretRef
 
 
@@ -13,8 +14,13 @@ def said(**entries: Any) -> dict[str, Any]:
     return {key: value for key, value in entries.items() if value not in (None, "", {}, [], ())}
 
 
-def env_identity(env: Mapping[str, str | SecretRef]) -> dict[str, Any]:
-    return {k: [v.name, v.key] if isinstance(v, SecretRef) else v for k, v in env.items()}
+def env_identity(env: Mapping[str, str | SecretRef | Output]) -> dict[str, Any]:
+    def identity(value: str | SecretRef | Output) -> Any:
+        if isinstance(value, Output):
+            return {"job": value.address, "output": value.key}
+        return [value.name, value.key] if isinstance(value, SecretRef) else value
+
+    return {name: identity(value) for name, value in env.items()}
 
 
 def bundle_name(stack: str, code: Code) -> str:

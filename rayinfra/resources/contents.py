@@ -9,6 +9,7 @@ from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
 from rayinfra.resources.jobs import Job, local_folder
 from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.outputs import Output, references
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.schedules import Schedule
 
@@ -20,7 +21,7 @@ class Contents:
     # Of the clusters that it brings about itself.
     specs: Sequence[ClusterSpec] = ()
     # Those outside its specs.
-    envs: Sequence[Mapping[str, str | SecretRef]] = ()
+    envs: Sequence[Mapping[str, str | SecretRef | Output]] = ()
     runtime_envs: Sequence[Mapping[str, Any]] = ()
     manifests: Sequence[Manifest] = ()
     # The local folder that travels with it.
@@ -33,7 +34,7 @@ class Contents:
     # It runs the work that it `uses`, and the work before that, by itself and later.
     defers: bool = False
 
-    def env_values(self) -> Iterator[str | SecretRef]:
+    def env_values(self) -> Iterator[str | SecretRef | Output]:
         own = [env for s in self.specs for env in (s.env, *(node.env for node in nodes(s)))]
         return (value for env in (*own, *self.envs) for value in env.values())
 
@@ -50,7 +51,10 @@ def contents(resource: Resource) -> Contents:
             return Contents(uses=resource.jobs, defers=True)
         case Job(cluster=cluster, runtime_env=runtime_env):
             return Contents(
-                uses=[cluster] if isinstance(cluster, Resource) else (),
+                uses=[
+                    *([cluster] if isinstance(cluster, Resource) else ()),
+                    *(output.job for output in references(resource.env)),
+                ],
                 specs=[cluster] if isinstance(cluster, ClusterSpec) else (),
                 envs=[resource.env, resource.submitter.env],
                 runtime_envs=[{"working_dir": resource.working_dir, **runtime_env}],

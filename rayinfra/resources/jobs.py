@@ -23,7 +23,8 @@ from rayinfra.resources.clusters import (
 )
 from rayinfra.resources.deletion import Deletion, resolve
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.pods import SecretRef, Submitter, env_map
+from rayinfra.resources.outputs import Output, output_keys
+from rayinfra.resources.pods import SecretRef, Submitter, env_name, env_value
 from rayinfra.resources.units import Duration
 
 _URI = re.compile(r"[a-z][a-z0-9+.-]*://")
@@ -34,6 +35,9 @@ def _path(value: Any) -> str:
     return checks.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
+env_with_outputs = checks.mapping(
+    env_name, lambda value: value if isinstance(value, Output) else env_value(value)
+)
 _JOB_CHECKS: dict[str, checks.Check] = {
     "name": checks.name(63),
     "entrypoint": checks.text,
@@ -41,7 +45,7 @@ _JOB_CHECKS: dict[str, checks.Check] = {
     "working_dir": optional(_path),
     "excludes": checks.sequence(checks.text),
     "runtime_env": checks.document,
-    "env": env_map,
+    "env": env_with_outputs,
     "submitter": lambda value: checks.instance(Submitter)(value or _DEFAULT_SUBMITTER),
     "deletion": lambda value: checks.instance(Deletion)(value or _DEFAULT_DELETION),
     "retries": checks.count(),
@@ -49,6 +53,7 @@ _JOB_CHECKS: dict[str, checks.Check] = {
     "start_timeout": optional(checks.positive_duration),
     "triggers": checks.data,
     "overrides": checks.document,
+    "outputs": output_keys,
 }
 
 
@@ -62,7 +67,7 @@ class Job(Resource):
     working_dir: str | os.PathLike[str] | None = None
     excludes: Sequence[str] = ()
     runtime_env: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
-    env: Mapping[str, str | SecretRef] = field(factory=dict, hash=False, repr=False)
+    env: Mapping[str, str | SecretRef | Output] = field(factory=dict, hash=False, repr=False)
     submitter: Submitter = _DEFAULT_SUBMITTER
     deletion: Deletion = _DEFAULT_DELETION
     retries: int = 0
@@ -70,6 +75,7 @@ class Job(Resource):
     start_timeout: Duration | None = "30m"
     triggers: Any = field(default=None, hash=False, repr=False)
     overrides: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
+    outputs: Sequence[str] = ()
 
     def __attrs_post_init__(self) -> None:
         check_resource(self, **_JOB_CHECKS)
@@ -80,6 +86,15 @@ class Job(Resource):
     @property
     def address(self) -> str:
         return f"job.{self.name}"
+
+    def output(self, key: str) -> Output:
+        """One of its `outputs`, as a value for whatever is to run after it."""
+        if key not in self.outputs:
+            declared = f"It declares {', '.join(self.outputs)}. " if self.outputs else ""
+            raise DeclarationError(
+                f"{self.address} has no output {key!r}. {declared}Add the key to its outputs=[...]."
+            )
+        return Output(self, key)
 
 
 def stages(job: Job) -> tuple[tuple[Stage, ...], tuple[Stage, ...]]:

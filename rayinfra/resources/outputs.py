@@ -12,6 +12,7 @@ from typing import Any
 from attrs import field, frozen
 
 from rayinfra.lifecycle.outputs import Values, as_env, value_of
+from rayinfra.lifecycle.ray_env import with_env
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.errors import DeclarationError
@@ -66,13 +67,17 @@ def filled(tree: Any, known: Mapping[str, Values | None], text: bool = True) -> 
 
 
 def collecting(entrypoint: str, keys: Sequence[str]) -> str:
-    """The entrypoint to give Ray. With keys, it needs `collector_env`."""
+    """The entrypoint to give Ray. With keys, it needs `with_collector`."""
     if not keys:
         return entrypoint
     return f'python3 -I -c "${_PROGRAM_VARIABLE}" {shlex.join([",".join(keys), entrypoint])}'
 
 
-@cache
-def collector_env() -> Mapping[str, str]:
+def with_collector(runtime_env: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
     """The program is a variable, because Ray prints the entrypoint into the log."""
-    return {_PROGRAM_VARIABLE: Path(__file__).with_name("output_collector.py").read_text("utf-8")}
+    return with_env(runtime_env, {_PROGRAM_VARIABLE: _program()} if keys else {})
+
+
+@cache
+def _program() -> str:
+    return Path(__file__).with_name("output_collector.py").read_text("utf-8")

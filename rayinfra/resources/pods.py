@@ -12,6 +12,7 @@ from attrs import field, frozen
 from rayinfra.resources import checks
 from rayinfra.resources.checks import check, optional
 from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.outputs import Output
 from rayinfra.resources.units import Duration, Quantity, amount
 
 GPU_RESOURCE = "nvidia.com/gpu"
@@ -30,7 +31,9 @@ class SecretRef:
         check(self, "SecretRef", name=checks.subdomain, key=_secret_key)
 
 
-def _env_value(value: Any) -> str | SecretRef:
+def env_value(value: Any) -> str | SecretRef:
+    if isinstance(value, Output):
+        raise ValueError("an output can be in the env of a job or a service, but not of a pod.")
     if isinstance(value, SecretRef):
         return value
     return str(value) if type(value) is int else checks.text(value)
@@ -60,10 +63,8 @@ def _memory(value: Any) -> Any:
 
 
 _secret_key = checks.matching(re.compile(r"[-.\w]+", re.ASCII), "letters, digits, '-', '_' and '.'")
-env_map = checks.mapping(
-    checks.matching(re.compile(r"[-.A-Za-z_][-.\w]*", re.ASCII), "letters, digits and '_'"),
-    _env_value,
-)
+env_name = checks.matching(re.compile(r"[-.A-Za-z_][-.\w]*", re.ASCII), "letters, digits and '_'")
+env_map = checks.mapping(env_name, env_value)
 _amounts = checks.mapping(checks.qualified_name, optional(checks.quantity))
 _POD_CHECKS: dict[str, checks.Check] = {
     "cpu": optional(checks.quantity),

@@ -16,10 +16,12 @@ from rayinfra.provider import (
     Rendered,
     Stage,
     Submission,
+    collecting,
     local_folder,
     ray_runtime_env,
     seconds,
     to_yaml,
+    with_collector,
 )
 from rayinfra_kuberay import kueue
 from rayinfra_kuberay.features import Features
@@ -99,11 +101,18 @@ def _submitter(job: Job, submission: Submission, spec: Object, runtime_env: Any)
         return native_template(job, cluster)
     if "runtimeEnvYAML" in job.overrides:
         raise DeclarationError("overrides: give runtimeEnvYAML as runtime_env instead.")
-    submit = {"entrypoint": spec.get("entrypoint"), "runtime_env": runtime_env}
+    submit = {
+        "entrypoint": collecting(spec.get("entrypoint", ""), job.outputs),
+        "runtime_env": with_collector(runtime_env, job.outputs),
+    }
     return scripted_template(job, submission, cluster, {**submit, **submit_options(spec)})
 
 
 def _refuse_without_script(job: Job, who: str) -> None:
+    if job.outputs:
+        raise DeclarationError(
+            f"outputs are collected by rayinfra's submitter, which {who} turns off. Remove one."
+        )
     if local_folder(job) is not None:
         raise DeclarationError(
             f"a local working_dir travels with rayinfra's submitter, which {who} turns off. "

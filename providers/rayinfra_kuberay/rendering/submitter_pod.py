@@ -10,7 +10,15 @@ from typing import Any
 
 from attrs import evolve
 
-from rayinfra.provider import DOLLAR_GUARD, DeclarationError, Job, SecretRef, Submission, Submitter
+from rayinfra.provider import (
+    DOLLAR_GUARD,
+    DeclarationError,
+    Job,
+    SecretRef,
+    Submission,
+    Submitter,
+    needs_guard,
+)
 from rayinfra_kuberay.rendering.clusters import auth_of
 from rayinfra_kuberay.rendering.pods import (
     AUTH_MODE,
@@ -23,7 +31,7 @@ from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
 from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
 
-_PARTS_FOLDER, _ZIP_FOLDER = "/rayinfra/parts", "/rayinfra/zip"
+_PARTS_FOLDER = "/rayinfra/parts"
 # Linux refuses to start a process with a longer environment variable.
 _LONGEST_ENV_VALUE = 128 * 1024 - 64
 # KubeRay fails a job that has lost its submitter three times, however well it is running.
@@ -45,7 +53,7 @@ def _script() -> str:
 
 def _template(job: Job, cluster: Mapping[str, Any] | None, pod: Object, **rest: Object) -> Object:
     head = (cluster or {}).get("headGroupSpec")
-    # Offline, an ExistingCluster's image is unknown. Any image with Ray can submit.
+    # Offline, an ExistingCluster's image is unknown. Any image with Python can submit.
     image = ray_container(head).get("image") or f"rayproject/ray:{metadata.version('ray')}"
     secrets = [item["name"] for item in dig(head, "template", "spec", "imagePullSecrets") or ()]
     additions = {**rest, "spec": {"restartPolicy": "Never", **pod}}
@@ -62,7 +70,7 @@ def native_template(job: Job, cluster: Mapping[str, Any] | None) -> Object | Non
 def scripted_template(
     job: Job, submission: Submission, cluster: Mapping[str, Any] | None, submit: Object
 ) -> Object:
-    """For rayinfra's command, which passes `submit` to Ray's `submit_job`."""
+    """For rayinfra's command, which posts `submit` to Ray's Jobs API."""
     secrets = {name: ref for name, ref in job.env.items() if isinstance(ref, SecretRef)}
     sources = {name: f"RAYINFRA_SECRET_{index}" for index, name in enumerate(secrets)}
     parts = part_names(submission.bundle, submission.bundle_size) if submission.bundle else []
@@ -71,8 +79,9 @@ def scripted_template(
             "submit": submit,
             "secrets": sources,
             "dollar_guard": DOLLAR_GUARD,
+            "unguarded": [n for n in secrets if not needs_guard(n, None, submit["runtime_env"])],
             "parts": [f"{_PARTS_FOLDER}/{part}" for part in parts],
-            "zip": f"{_ZIP_FOLDER}/code.zip",
+            "outputs": bool(job.outputs),
         }
     )
     if len(instructions) > _LONGEST_ENV_VALUE:
@@ -86,18 +95,16 @@ def scripted_template(
     if parts:
         container["volumeMounts"] = [
             {"name": "rayinfra-parts", "mountPath": _PARTS_FOLDER, "readOnly": True},
-            {"name": "rayinfra-zip", "mountPath": _ZIP_FOLDER},
         ]
         mounted = [{"secret": {"name": p, "items": [{"key": PART_KEY, "path": p}]}} for p in parts]
         pod["volumes"] = [
             {"name": "rayinfra-parts", "projected": {"sources": mounted}},
-            {"name": "rayinfra-zip", "emptyDir": {}},
         ]
     return _template(job, cluster, pod, metadata={"annotations": _STAY})
 
 
 def submit_options(spec: Mapping[str, Any]) -> Object:
-    """What a RayJob's other fields say about the submission, as arguments of `submit_job`."""
+    """What a RayJob's other fields say about the submission, as fields of Ray's request."""
     options = {argument: spec[key] for key, argument in _OPTIONS.items() if spec.get(key)}
     if spec.get("entrypointResources"):
         try:

@@ -13,6 +13,8 @@ from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_fo
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,
     conditions,
+    container_status,
+    container_with,
     dashboard_port,
     dig,
     env_entry,
@@ -73,6 +75,13 @@ class Dashboards:
         return next((pod for pod in pods if dig(_ray_status(pod), "state", "running")), None)
 
     def ask(self, cluster: Live, path: str, method: str) -> Any:
+        data = self.read(cluster, path, method)
+        try:
+            return None if data is None else json.loads(data)
+        except ValueError:
+            raise Unanswered("its answer is not JSON") from None
+
+    def read(self, cluster: Live, path: str, method: str = "GET") -> bytes | None:
         if dig(conditions(cluster.body), "HeadPodReady", "status") != "True":
             self._require_head(cluster)
         try:
@@ -90,7 +99,7 @@ class Dashboards:
         if refused and new and age < _HEAD_START_SECONDS:
             raise NoHead(f"the head of cluster {cluster.name} is still starting")
 
-    def _ask(self, cluster: Live, path: str, method: str) -> Any:
+    def _ask(self, cluster: Live, path: str, method: str) -> bytes | None:
         # The API server strips Authorization, so Ray takes the token from this header.
         token = self.token(cluster)
         headers = {"X-Ray-Authorization": f"Bearer {token}"} if token else {}
@@ -130,19 +139,14 @@ class Dashboards:
 
 
 def _ray_status(pod: Object) -> Object:
-    containers = dig(pod, "spec", "containers") or [{}]
-    statuses: list[Object] = dig(pod, "status", "containerStatuses") or []
-    return next((s for s in statuses if s["name"] == containers[0].get("name")), {})
+    return container_status(pod, container_with(pod, "RAY_PORT"))
 
 
-def _ray_answer(response: Response) -> Any:
+def _ray_answer(response: Response) -> bytes | None:
     if response.status == 404:
         return None
     if response.status in (401, 403):
         raise Unanswered("Ray does not accept the cluster's token")
     if response.status != 200:
         raise Unanswered(f"status {response.status}")
-    try:
-        return json.loads(response.data)
-    except ValueError:
-        raise Unanswered("its answer is not JSON") from None
+    return response.data

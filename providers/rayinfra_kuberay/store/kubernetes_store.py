@@ -17,10 +17,12 @@ from rayinfra.provider import (
     SIZE,
     Gone,
     Live,
+    NoHead,
     ProviderError,
     Unreachable,
     format_time,
 )
+from rayinfra_kuberay.store import job_logs
 from rayinfra_kuberay.store.api import Api, NotServed, Object, raise_for, slim
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
 from rayinfra_kuberay.store.causes import SUBMITTER_LABEL, Causes
@@ -230,29 +232,43 @@ class KubernetesStore:
         return self.api.list(f"{self.core}/pods", labelSelector=selector)[0]
 
     def log_path(self, pod: Object) -> str:
-        container = pod["spec"]["containers"][0]["name"]
+        container = job_logs.submitter_container(pod)
         return f"{self.core}/pods/{pod['metadata']['name']}/log?container={container}"
 
     def read_log(self, job: Live, tail: int | None = None) -> str:
         """The submitter's copy of the log, which outlives the cluster; else Ray's."""
-        pod = newest_started(self.submitters(job))
+        pod = job_logs.newest_started(self.submitters(job))
+        cut_short = pod is not None and dig(pod, "status", "phase") == "Failed"
+        if cut_short and (text := self.rays_log(job, tail)):
+            return text
         if pod:
             response = self.api.send(
                 "GET", self.log_path(pod) + (f"&tailLines={tail}" if tail else "")
             )
             if response.status == 200:
-                return response.data.decode(errors="replace")
+                return job_logs.without_counts(response.data.decode(errors="replace"), not tail)
             if response.status in (401, 403):
                 raise_for(response, "GET", self.log_path(pod))
-        cluster = self.get(CLUSTER, job.job.cluster) if job.job.cluster and job.job.job_id else None
-        if cluster is None:
-            return ""
+        return self.rays_log(job, tail)
+
+    def rays_log(self, job: Live, tail: int | None = None) -> str:
         try:
-            answer = self.ask_ray(cluster, f"/api/jobs/{quote(job.job.job_id, safe='')}/logs")
+            return (self._driver_file(job, "", tail) or b"").decode(errors="replace")
         except ProviderError:
             return ""
-        lines = (answer["logs"] if answer else "").splitlines(keepends=True)
-        return "".join(lines[-tail:] if tail else lines)
+
+    def _driver_file(self, job: Live, suffix: str, tail: int | None = None) -> bytes | None:
+        cluster = self.get(CLUSTER, job.job.cluster) if job.job.cluster and job.job.job_id else None
+        if cluster is None:
+            return None
+        try:
+            return job_logs.driver_file(self.dashboards, cluster, job.job.job_id, suffix, tail)
+        except NoHead:
+            return None
+
+    def outputs(self, job: Live) -> Any:
+        left = job_logs.outputs_left(self.submitters(job))
+        return left or json.loads(self._driver_file(job, ".outputs") or "null")
 
     def log_tail(self, job: Live) -> str:
         return self.read_log(job, _TAIL_LINES)
@@ -293,8 +309,3 @@ def _uses_redis(body: Mapping[str, Any]) -> bool:
 
 def record_body(name: str) -> Object:
     return {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}}
-
-
-def newest_started(pods: Sequence[Object]) -> Object | None:
-    started = [pod for pod in pods if dig(pod, "status", "phase") not in (None, "Pending")]
-    return max(started, key=lambda pod: pod["metadata"]["creationTimestamp"], default=None)

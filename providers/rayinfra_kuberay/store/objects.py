@@ -58,6 +58,17 @@ def env_entry(container: Mapping[str, Any], name: str) -> Object | None:
     return next((item for item in container.get("env") or () if item.get("name") == name), None)
 
 
+def container_with(pod: Object, variable: str) -> str:
+    """The name of a container that KubeRay has set up. A mesh may have put its own before it."""
+    containers: list[Object] = dig(pod, "spec", "containers") or [{}]
+    return str(next((c for c in containers if env_entry(c, variable)), containers[0]).get("name"))
+
+
+def container_status(pod: Object, name: str) -> Object:
+    statuses: list[Object] = dig(pod, "status", "containerStatuses") or []
+    return next((status for status in statuses if status["name"] == name), {})
+
+
 def marks_patch(kind: str, marks: Mapping[str, str | None]) -> Object:
     """A merge patch that sets marks. A record's data, which may hold a log, is no annotation."""
     annotations = {MARK_PREFIX + key: text for key, text in marks.items() if key != DATA}

@@ -16,7 +16,8 @@ from rayinfra.provider import (
     JobState,
     NoHead,
     Unanswered,
-    verbatim,
+    cause,
+    with_env,
 )
 from rayinfra_local import environment
 from rayinfra_local.dashboard import Dashboard, Rejected
@@ -30,7 +31,6 @@ _SUBMISSION_SECONDS = 120
 _STOP_SECONDS = 30
 # A job stays this long after its end, so that whoever watches it sees how it ended.
 _LINGER_SECONDS = 0.5
-_MESSAGE_CHARACTERS = 2000
 
 log = logging.getLogger("rayinfra.supervisor")
 
@@ -105,8 +105,10 @@ def _runtime_env(database: Database, job: Row, cluster: Row) -> dict[str, Any]:
     runtime_env = job.body["runtime_env"]
     inherited = environment.for_job(database.private(job.uid)["environment"], cluster.body)
     added = {**inherited, **environment.resolve(database, job.body)}
-    variables = {name: verbatim(value) for name, value in added.items()}
-    return {**runtime_env, "env_vars": {**variables, **(runtime_env.get("env_vars") or {})}}
+    if job.body.get("outputs"):
+        added["RAYINFRA_COLLECT_TO"] = str(database.folder.job_outputs(job.uid))
+    declared = runtime_env.get("env_vars") or {}
+    return with_env(runtime_env, {k: value for k, value in added.items() if k not in declared})
 
 
 def _upload(dashboard: Dashboard, bundle: Path) -> str:
@@ -130,7 +132,7 @@ def _follow(database: Database, job: Row, cluster: Row | None) -> float:
     if info is None:
         return _finish(database, job, "it was removed from Ray")
     if info["status"] not in UNFINISHED_IN_RAY:
-        return _finish(database, job, _outcome(info), JobState(info["status"].lower()))
+        return _finish(database, job, _cause(database, job, info), JobState(info["status"].lower()))
     if progress.state.finished:
         dashboard.ask(f"{path}/stop", "POST")
         return 2 * _WAITING_SECONDS
@@ -154,13 +156,11 @@ def _lose(database: Database, job: Row, cluster: Row | None) -> float:
     return _finish(database, job, f"its cluster {progress.cluster} {cause}")
 
 
-def _outcome(info: dict[str, Any]) -> str:
-    # Ray appends the end of the log, which is kept anyway.
-    message = str(info.get("message") or "").partition(", last available logs")[0]
-    if len(message) <= _MESSAGE_CHARACTERS:
-        return message
-    half = _MESSAGE_CHARACTERS // 2
-    return f"{message[:half]}\n...\n{message[-half:]}"
+def _cause(database: Database, job: Row, info: dict[str, Any]) -> str:
+    secrets = list((job.body["runtime_env"].get("env_vars") or {}).values())
+    with suppress(environment.MissingSecret):
+        secrets += environment.resolve(database, job.body).values()
+    return cause(str(info.get("message") or ""), secrets)
 
 
 def _explain(database: Database, job: Row, message: str) -> None:
@@ -191,6 +191,7 @@ def _delete(database: Database, job: Row, cluster: Row | None) -> float:
     if 0 <= since_end < _LINGER_SECONDS:
         return _LINGER_SECONDS - since_end
     database.folder.job_log(job.uid).unlink(missing_ok=True)
+    database.folder.job_outputs(job.uid).unlink(missing_ok=True)
     database.remove(job.uid)
     log.info("job %s is gone", job.name)
     return math.inf

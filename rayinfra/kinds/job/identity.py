@@ -45,6 +45,7 @@ def job_parts(
         env=env_identity(job.env),
         image=images,
         triggers=job.triggers,
+        outputs=list(job.outputs),
         depends_on=dict(upstream),
     )
     # Salted with the job, so that equal secrets in two jobs cannot be told from their stamps.

@@ -8,6 +8,7 @@ from rayinfra.protocols import TIMEOUT, Dialect, Rendered
 from rayinfra.resources.clusters import ClusterSpec
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job, local_folder
+from rayinfra.resources.outputs import UNKNOWN, Output
 from rayinfra.resources.pods import Submitter
 
 
@@ -15,6 +16,11 @@ def summary(job: Job, code: Code | None) -> dict[str, str]:
     lines = {"entrypoint": job.entrypoint}
     if code:
         lines["working_dir"] = f"{local_folder(job)} ({plural(len(code.files), 'file')})"
+    for name, value in job.env.items():
+        if isinstance(value, Output):
+            lines[f"env.{name}"] = f"{UNKNOWN}: the output {value.key} of {value.address}"
+    if job.outputs:
+        lines["outputs"] = ", ".join(job.outputs)
     if job.submitter != Submitter() and not job.submitter.native:
         lines["submitter"] = of_role(job.submitter)
     if isinstance(job.cluster, ClusterSpec):
