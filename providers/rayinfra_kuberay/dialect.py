@@ -33,6 +33,7 @@ from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.rendering.jobs import render_job
+from rayinfra_kuberay.rendering.services import RayServices
 from rayinfra_kuberay.store.kubernetes_store import record_body
 from rayinfra_kuberay.store.objects import shape_of, with_marks
 
@@ -60,6 +61,10 @@ class KubeRayDialect:
             return cls(features, namespace, Rules.NONE, "the reaper")
         rules = Rules.ALL if exporting else Rules.ALL_BUT_THE_JOB
         return cls(features, namespace, rules, "`rayinfra reap`")
+
+    @property
+    def services(self) -> RayServices:
+        return RayServices(self.features)
 
     def render_cluster(
         self, cluster: Cluster | SharedCluster, name: str, live: Live | None

@@ -53,6 +53,12 @@ _ADDED: dict[Release, tuple[str, ...]] = {
         "workerGroupSpecs.scaleStrategy.scaleGate",
     ),
 }
+_ADDED_TO_SERVICES: dict[Release, tuple[str, ...]] = {
+    (1, 5): ("rayClusterDeletionDelaySeconds", "upgradeStrategy.clusterUpgradeOptions"),
+    (1, 6): ("managedBy",),
+    (1, 7): ("suspend",),
+    (1, 8): ("upgradeStrategy.clusterUpgradeOptions.gatewayRef",),
+}
 _REMOVED: dict[Release, tuple[str, ...]] = {(1, 5): ("deletionPolicy",)}
 
 
@@ -60,7 +66,7 @@ _REMOVED: dict[Release, tuple[str, ...]] = {(1, 5): ("deletionPolicy",)}
 class Features:
     release: Release
     token_auth: bool
-    # The schemas of the installed RayCluster and RayJob, by kind.
+    # The schemas of the installed RayCluster, RayJob and RayService, by kind.
     schemas: Mapping[str, Any] = field(factory=dict, repr=False)
     # No version was named, so no field is held against one.
     any_version: bool = False
@@ -82,9 +88,11 @@ class Features:
     def of_openapi(cls, document: Mapping[str, Any]) -> Features:
         schemas = {
             kind: dig(document, "components", "schemas", f"io.ray.v1.{kind}") or {}
-            for kind in ("RayCluster", "RayJob")
+            for kind in ("RayCluster", "RayJob", "RayService")
         }
-        cluster, job = (dig(s, "properties", "spec", "properties") or {} for s in schemas.values())
+        cluster, job, _ = (
+            dig(s, "properties", "spec", "properties") or {} for s in schemas.values()
+        )
         has = [r for r, added in _ADDED.items() if {*added} & {*cluster, *job}]
         return cls(max(has, default=OLDEST), "authOptions" in cluster, schemas)
 
@@ -109,14 +117,14 @@ class Features:
         return {kind: field_types.of_schema(schema) for kind, schema in self.schemas.items()}
 
     def problems(self, body: Mapping[str, Any]) -> Iterator[str]:
-        """The fields of a RayCluster or a RayJob that this version would drop."""
+        """The fields of a RayCluster, a RayJob or a RayService that this version would drop."""
         if shape := self._shapes.get(body["kind"]):
             yield from map(self._dropped, field_types.check({"spec": body["spec"]}, shape))
         elif not self.any_version:
-            yield from self._against_table(body["spec"], "spec")
-            yield from self._against_table(
-                dig(body, "spec", "rayClusterSpec"), "spec.rayClusterSpec"
-            )
+            own = _ADDED_TO_SERVICES if body["kind"] == "RayService" else _ADDED
+            yield from self._against_table(body["spec"], "spec", own)
+            for key in ("rayClusterSpec", "rayClusterConfig"):
+                yield from self._against_table(dig(body, "spec", key), f"spec.{key}", _ADDED)
 
     def _dropped(self, path: str) -> str:
         return (
@@ -124,9 +132,11 @@ class Features:
             "or use a KubeRay that has it."
         )
 
-    def _against_table(self, spec: Any, where: str) -> Iterator[str]:
+    def _against_table(
+        self, spec: Any, where: str, added: Mapping[Release, tuple[str, ...]]
+    ) -> Iterator[str]:
         missing = [
-            *(path for r, paths in _ADDED.items() if r > self.release for path in paths),
+            *(path for r, paths in added.items() if r > self.release for path in paths),
             *(path for r, paths in _REMOVED.items() if r <= self.release for path in paths),
             *(() if self.token_auth else ("authOptions",)),
         ]

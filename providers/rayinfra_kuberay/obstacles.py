@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rayinfra.provider import JOB, JobState, Live, Obstacle
-from rayinfra_kuberay import kueue
+from rayinfra_kuberay import kueue, rollouts
+from rayinfra_kuberay.rollouts import REFUSED_CONFIG
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.causes import (
     OWNER_WARNINGS,
@@ -33,7 +34,7 @@ def pod_key(pod: Object) -> str | None:
 
 
 def warning_key(event: Object) -> str | None:
-    wanted = event.get("reason", "").startswith((*POD_WARNINGS, *OWNER_WARNINGS))
+    wanted = event.get("reason", "").startswith((*POD_WARNINGS, *OWNER_WARNINGS, REFUSED_CONFIG))
     return dig(event, "involvedObject", "name") if wanted else None
 
 
@@ -60,6 +61,7 @@ def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacl
         ]
         events = [event for name in {live.name, cluster, *pending} for event in warnings.get(name)]
         found += [obstacle for event in latest(events) for obstacle in _warning(event, live, now)]
+    found += rollouts.refusals(live, warnings.get(live.name))
     found += map(Obstacle, not_taken_up(live, now, explained=bool(found)))
     found += [Obstacle(f"cannot see why: {m.error}") for m in (pods, warnings) if m.error]
     return list(dict.fromkeys(found))
@@ -81,5 +83,7 @@ def _warning(event: Object, live: Live, now: float) -> Iterator[Obstacle]:
         # An older warning may be about a spec that has been corrected since.
         if event["involvedObject"].get("uid") == live.uid and (live.generation == 1 or age < 5):
             yield Obstacle(f"KubeRay rejected it: {event.get('message')}", fatal=True)
-    elif age < RECENT_SECONDS and now - age >= live.created_at:
+    elif (
+        event["reason"] != REFUSED_CONFIG and age < RECENT_SECONDS and now - age >= live.created_at
+    ):
         yield Obstacle(warning_text(event))

@@ -51,7 +51,7 @@ def _on_reaper_parts(verbs: str) -> list[Object]:
 
 _LIMITS = rule("", "resourcequotas limitranges", "list")
 _PLAN_RULES = [
-    rule("ray.io", "rayclusters rayjobs", "get list"),
+    rule("ray.io", "rayclusters rayjobs rayservices", "get list"),
     rule("", "configmaps", "list"),
     # For `status`, to say why something does not start.
     rule("", "pods events", "list"),
@@ -60,7 +60,9 @@ _PLAN_RULES = [
 ]
 # It holds all of REAPER_RULES and START_RULES, because Kubernetes lets nobody grant what they lack.
 _APPLY_RULES = [
-    rule("ray.io", "rayclusters rayjobs", "get list watch create update patch delete"),
+    rule("ray.io", "rayclusters rayjobs rayservices", "get list watch create update patch delete"),
+    # To give up a failed rollout without starting a third cluster.
+    rule("ray.io", "rayservices/status", "get patch"),
     rule("", "configmaps", "get list watch create update patch delete"),
     rule("", "secrets", "get create delete"),
     rule("", "pods", "list watch"),

@@ -7,12 +7,13 @@ import socket
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from rayinfra.provider import Connection, Live, NoHead, forwarding
+from rayinfra.provider import CLUSTER, SERVICE, Connection, Live, NoHead, forwarding
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Object, Response
 from rayinfra_kuberay.store.dashboard import ask_directly
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import dashboard_port, dig
+from rayinfra_kuberay.store.service_status import serve_port
 
 _CLIENT_PORT = "10001"
 
@@ -37,6 +38,24 @@ def tunnel(
             f"http://127.0.0.1:{web}",
             store.dashboards.token(cluster),
         )
+
+
+@contextlib.contextmanager
+def serve_tunnel(client: Client, store: KubernetesStore, name: str) -> Iterator[str]:
+    """Each connection goes to the head that has the traffic then, so it outlasts a rollout."""
+
+    def connect() -> socket.socket:
+        service = store.get(SERVICE, name)
+        active = service and service.service.active
+        cluster = store.get(CLUSTER, active) if active else None
+        head = store.dashboards.running_head(cluster) if cluster else None
+        if cluster is None or head is None:
+            raise OSError(f"service {name} has no running head")
+        return _connect(client, head, serve_port(cluster.body["spec"]))
+
+    client.require_websockets()
+    with forwarding(0, connect) as port:
+        yield f"http://127.0.0.1:{port}"
 
 
 def ask_through_tunnel(

@@ -16,6 +16,7 @@ from rayinfra.provider import (
     BUNDLE,
     CLUSTER,
     JOB,
+    SERVICE,
     WAITING,
     Body,
     Connection,
@@ -26,7 +27,7 @@ from rayinfra.provider import (
     Target,
     forwarding,
 )
-from rayinfra_local import environment, launcher, logs, obstacles
+from rayinfra_local import environment, launcher, logs, obstacles, services
 from rayinfra_local.database import Mirror, Row
 from rayinfra_local.demand import LocalSurveyor
 from rayinfra_local.dialect import LocalDialect
@@ -120,6 +121,8 @@ class LocalBackend(LocalStore):
             log = self.folder.supervisor_log
             return [Obstacle(f"the supervisor does not stay up. {log} ends:\n{logs.tail(log, 5)}")]
         row = self.database.find(live.uid)
+        if row and services.runs(row):
+            return obstacles.of_service(row)
         if row is None or row.kind not in (CLUSTER, JOB):
             return []
         return (
@@ -150,9 +153,19 @@ class LocalBackend(LocalStore):
             url = f"http://{LOOPBACK}:{port or own_port}"
             yield Connection(cluster.name, address, url, dashboard.token)
 
+    def abandon_rollout(self, service: Live, body: Body, marks: Mapping[str, str]) -> Live:
+        return self.update(service, body, marks)
+
+    @contextmanager
+    def serve_tunnel(self, service: Live) -> Iterator[str]:
+        self._revive_supervisor()
+        yield service.service.url
+
     def _needs_supervisor(self, kind: str) -> None:
         if kind in (CLUSTER, JOB, BUNDLE, WAITING):
             launcher.summon(self.database)
+        elif kind == SERVICE:
+            launcher.replace_outdated(self.database)
 
     def _revive_supervisor(self) -> None:
         if time.monotonic() >= self._next_revival:

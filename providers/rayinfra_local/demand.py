@@ -13,6 +13,7 @@ from rayinfra.provider import (
     CLUSTER,
     GPU_RESOURCE,
     JOB,
+    SERVICE,
     Body,
     Container,
     Demand,
@@ -31,6 +32,8 @@ from rayinfra_local import specs
 def demand_of(stored: Rendered | Live) -> Demand:
     if stored.kind == CLUSTER:
         return _cluster(stored.body)
+    if stored.kind == SERVICE and isinstance(stored, Rendered) and "cluster" in stored.body:
+        return Demand(cluster=_cluster(stored.body["cluster"]))
     # The cluster of a live job is live itself.
     is_new_job = stored.kind == JOB and isinstance(stored, Rendered)
     own = stored.body.get("own_cluster") if is_new_job else None

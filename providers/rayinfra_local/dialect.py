@@ -35,6 +35,7 @@ from rayinfra.provider import (
 )
 from rayinfra_local import environment, fields, specs, start_options
 from rayinfra_local.demand import demand_of
+from rayinfra_local.services import LocalServices
 
 _POD_SETTINGS = (
     "image", "node_selector", "tolerations", "service_account", "container_name", "pod_template",
@@ -50,6 +51,10 @@ class LocalDialect:
     platform = "Ray"
     sweeper = "the supervisor"
     resolves_secrets_itself = False
+
+    @property
+    def services(self) -> LocalServices:
+        return LocalServices(self.render_cluster, self.check)
 
     def render_cluster(
         self, cluster: Cluster | SharedCluster, name: str, live: Live | None

@@ -12,8 +12,8 @@ from contextlib import suppress
 import psutil
 
 from rayinfra import __version__
-from rayinfra.provider import BUNDLE, CLUSTER, JOB, RECORD, WAITING, awaits_sweep
-from rayinfra_local import environment, processes
+from rayinfra.provider import BUNDLE, CLUSTER, JOB, RECORD, SERVICE, WAITING, awaits_sweep
+from rayinfra_local import environment, processes, services
 from rayinfra_local.database import Database
 from rayinfra_local.folder import open_private
 from rayinfra_local.live_objects import to_live
@@ -23,6 +23,8 @@ _MODULE, _VERSION = "rayinfra_local.supervisor", "RAYINFRA_SUPERVISOR_VERSION"
 
 def has_work(database: Database) -> bool:
     """Whether anything is left to run or to expire."""
+    if any(map(services.runs, database.rows(SERVICE))):
+        return True
     clusters = [to_live(row) for row in database.rows(CLUSTER)]
     if not all(live.cluster.shape.suspended and live.cluster.ready for live in clusters):
         return True

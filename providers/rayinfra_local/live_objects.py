@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from rayinfra.provider import CLUSTER, JOB, ClusterStatus, JobStatus, Live
-from rayinfra_local import specs
+from rayinfra.provider import CLUSTER, JOB, ClusterStatus, JobStatus, Live, ServiceStatus
+from rayinfra_local import services, specs
 from rayinfra_local.database import Row
+from rayinfra_local.start_options import LOOPBACK
 from rayinfra_local.statuses import HEAD, UP, ClusterState, JobProgress
 
 
@@ -22,6 +23,7 @@ def to_live(row: Row) -> Live:
         cluster_status=_cluster_status(row) if row.kind == CLUSTER else None,
         job_status=_job_status(row) if row.kind == JOB else None,
         body=row.body,
+        service_status=_service_status(row) if services.runs(row) else None,
     )
 
 
@@ -52,4 +54,16 @@ def _job_status(job: Row) -> JobStatus:
         started_at=job.created_at,
         ended_at=progress.ended_at,
         ended_in_ray=progress.over,
+    )
+
+
+def _service_status(service: Row) -> ServiceStatus:
+    state = services.ServiceState.of(service)
+    return ServiceStatus(
+        specs.shape(service.body["cluster"]),
+        state.active,
+        state.pending,
+        serving=bool(state.active),
+        applications={} if state.pending else state.applications,
+        url=f"http://{LOOPBACK}:{state.port}" if state.port else "",
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from rayinfra.provider import CLUSTER, JobState, Obstacle
 from rayinfra_local.database import Database, Row
+from rayinfra_local.services import ServiceState
 from rayinfra_local.statuses import HEAD, ClusterState, JobProgress
 
 
@@ -33,3 +34,8 @@ def of_job(database: Database, job: Row) -> list[Obstacle]:
         # A running job may well do without the worker that fails.
         found = [Obstacle(obstacle.message) for obstacle in found]
     return [*found, Obstacle(progress.message)] if progress.message else found
+
+
+def of_service(service: Row) -> list[Obstacle]:
+    state = ServiceState.of(service)
+    return [Obstacle(state.problem, state.refused == service.generation)] if state.problem else []

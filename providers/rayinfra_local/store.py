@@ -16,6 +16,7 @@ from rayinfra.provider import (
     CLUSTER,
     JOB,
     RECORD,
+    SERVICE,
     WAITING,
     Gone,
     JobState,
@@ -23,7 +24,7 @@ from rayinfra.provider import (
     NoHead,
     format_time,
 )
-from rayinfra_local import full_disk, launcher, logs, obstacles, specs
+from rayinfra_local import full_disk, launcher, logs, obstacles, services, specs
 from rayinfra_local.dashboard import Dashboard
 from rayinfra_local.database import Database, Row
 from rayinfra_local.folder import Folder, open_private
@@ -88,7 +89,7 @@ class LocalStore:
         elif row.kind == CLUSTER:
             self._create_cluster(row, caller)
         else:
-            self.database.insert(row)
+            self.database.insert(row, caller if kind == SERVICE else None)
         self._needs_supervisor(WAITING if WAITING in marks else kind)
         return to_live(row)
 
@@ -115,7 +116,7 @@ class LocalStore:
 
     def delete(self, live: Live) -> None:
         with self._editing(live) as row:
-            if row.kind in (CLUSTER, JOB):
+            if row.kind in (CLUSTER, JOB) or services.runs(row):
                 row.deleting = True
             else:
                 self.database.remove(row.uid)

@@ -14,6 +14,7 @@ from rayinfra.provider import (
     JOB,
     LOCK,
     RECORD,
+    SERVICE,
     STAMP,
     WAITING,
     ClusterStatus,
@@ -27,6 +28,7 @@ from rayinfra.provider import (
     parse_time,
 )
 from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.service_status import service_status
 
 MARK_PREFIX = "rayinfra.io/"
 STACK_LABEL, KIND_LABEL = f"{MARK_PREFIX}stack", f"{MARK_PREFIX}kind"
@@ -120,6 +122,9 @@ def to_live(kind: str, body: Object) -> Live:
         cluster_status=_cluster_status(body) if kind == CLUSTER else None,
         job_status=_job_status(body) if kind == JOB else None,
         body=body,
+        service_status=service_status(body, shape_of(dig(body, "spec", "rayClusterConfig") or {}))
+        if kind == SERVICE
+        else None,
     )
 
 

@@ -11,13 +11,14 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from rayinfra.provider import CLUSTER, JOB, Conflict, Gone, Journal, advance, sweep
+from rayinfra.provider import CLUSTER, JOB, SERVICE, Conflict, Gone, Journal, advance, sweep
 from rayinfra_local import launcher
 from rayinfra_local.database import Database, Mirror, Row
 from rayinfra_local.folder import Folder
 from rayinfra_local.statuses import ClusterState
 from rayinfra_local.store import LocalStore
 from rayinfra_local.supervisor import clusters, jobs, nodes
+from rayinfra_local.supervisor.services import Services
 
 # Takes one step, and says in how many seconds the next is due; infinity means at the next write.
 Step = Callable[[Database, Row], float]
@@ -91,7 +92,9 @@ def supervise(folder: Folder, lock: int | None) -> None:
 def _work(store: LocalStore, lock: int) -> None:
     database, done = store.database, threading.Event()
     of_clusters = _Controller(database, CLUSTER, clusters.step)
-    controllers = (of_clusters, _Controller(database, JOB, jobs.step))
+    services = Services()
+    of_services = _Controller(database, SERVICE, services.step)
+    controllers = (of_clusters, of_services, _Controller(database, JOB, jobs.step))
     tasks = (_keep_sweeping, _keep_advancing)
     threads = [threading.Thread(target=task, args=(store, done), daemon=True) for task in tasks]
     for thread in threads:
@@ -114,6 +117,7 @@ def _work(store: LocalStore, lock: int) -> None:
     done.set()
     for controller in controllers:
         controller.finish()
+    services.close()
     for thread in threads:
         thread.join()
     # Nobody could ever find the nodes of a cluster that was removed with the folder.
