@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +25,7 @@ from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph, suggest
-from rayinfra.planning.plan import Approval, Plan
+from rayinfra.planning.plan import Approval, Plan, refuse_misfits
 from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Backend, Connection, Dialect, Provider
 from rayinfra.resources import checks
@@ -79,6 +79,24 @@ class Stack:
         object.__setattr__(self, "root", base / (self.root or "."))
         object.__setattr__(self, "_graph", Graph(self.resources))
 
+    @property
+    def all_resources(self) -> list[Resource]:
+        """What it lists and whatever that refers to, each after all that it depends on."""
+        return list(self._graph.resources.values())
+
+    def __getitem__(self, address: str) -> Resource:
+        resources = self._graph.resources
+        if address not in resources:
+            hint = suggest(str(address), resources)
+            raise KeyError(f"stack {self.name} holds no {address}. {hint}")
+        return resources[address]
+
+    def __contains__(self, resource: Resource | str) -> bool:
+        return address_of(resource) in self._graph.resources
+
+    # Or Python would try the addresses 0, 1 and so on.
+    __iter__ = None
+
     def plan(
         self,
         *,
@@ -86,11 +104,16 @@ class Stack:
         replace: Addresses = (),
         destroy: bool = False,
         out: str | os.PathLike[str] | None = None,
+        require_fit: bool = False,
+        parallelism: int = 10,
     ) -> Plan:
-        """What apply would do. It writes nothing, but for the saved plan `out`."""
+        """What apply would do. It writes nothing, but for the saved plan `out`.
+
+        With `require_fit`, what cannot start is a `PlanError`. `parallelism` is that of the apply.
+        """
         options = Options(_addresses(target), _addresses(replace), destroy)
         with closing(self._open()) as backend:
-            plan = self._planner(backend, options).plan()
+            plan = self._planner(backend, options, Settings(parallelism), require_fit)()
         if out is not None:
             saved.save(plan, Path(out), self._source, self._secrets)
         return plan
@@ -107,6 +130,7 @@ class Stack:
         lock_timeout: Duration = "1m",
         wait_timeout: Duration | None = None,
         on_event: OnEvent | None = None,
+        require_fit: bool = False,
     ) -> ApplyResult:
         """Carry out a plan, a saved plan, or else a new one. Raises `ApplyError` if a step fails.
 
@@ -114,11 +138,12 @@ class Stack:
         """
         settings = Settings(parallelism, force, no_wait, lock_timeout, wait_timeout, on_event)
         if plan is None:
-            return self._apply(Options(_addresses(target), _addresses(replace)), settings)
+            options = Options(_addresses(target), _addresses(replace))
+            return self._apply(options, settings, require_fit=require_fit)
         if target or replace:
             raise DeclarationError("a plan fixes --target and --replace. Give them when planning.")
         approval = Approval.of(plan) if isinstance(plan, Plan) else saved.read(Path(plan)).approval
-        return self._apply(approval.options, settings, approval)
+        return self._apply(approval.options, settings, approval, require_fit)
 
     def destroy(
         self,
@@ -221,9 +246,12 @@ class Stack:
     def _open(self) -> Backend:
         return self._chosen.open()
 
-    def _planner(self, backend: Backend, options: Options) -> Planner:
-        root = Path(self.root or ".")
-        return Planner(backend, self.name, self._graph, options, root, self._source)
+    def _planner(
+        self, backend: Backend, options: Options, settings: Settings, require_fit: bool
+    ) -> Callable[[], Plan]:
+        root, most = Path(self.root or "."), settings.parallelism
+        planner = Planner(backend, self.name, self._graph, options, root, self._source, most)
+        return (lambda: refuse_misfits(planner.plan())) if require_fit else planner.plan
 
     def _first_plan(self, dialect: Dialect) -> list[Planned]:
         reader = CodeReader(Path(self.root or "."), dialect.code_limit)
@@ -238,10 +266,15 @@ class Stack:
             yield step
 
     def _apply(
-        self, options: Options, settings: Settings, approval: Approval | None = None
+        self,
+        options: Options,
+        settings: Settings,
+        approval: Approval | None = None,
+        require_fit: bool = False,
     ) -> ApplyResult:
         with self._step(settings) as step:
-            return apply.apply(step, STEPS, self._planner(step.backend, options).plan, approval)
+            make_plan = self._planner(step.backend, options, settings, require_fit)
+            return apply.apply(step, STEPS, make_plan, approval)
 
     def _start_if_absent(self, cluster: Cluster | SharedCluster, on_event: OnEvent | None) -> None:
         """A cluster that exists is used as it is: connecting never replaces one."""

@@ -142,3 +142,15 @@ lock_timeout_option = click.option(
     metavar="DURATION",
     help="How long to wait for the lock.",
 )
+parallelism_option = click.option(
+    "--parallelism",
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="The most steps, and running jobs, at once.",
+)
+require_fit_option = click.option(
+    "--require-fit",
+    is_flag=True,
+    help="Fail if a quota, a bound or the nodes keep it from starting.",
+)

@@ -30,6 +30,20 @@ _STYLES = {
     EventKind.INTERRUPTED: "yellow",
 }
 _MOST_ROWS = 12
+_QUIET = "rayinfra.quiet"
+
+quiet_option = click.option(
+    "--quiet",
+    "-q",
+    is_flag=True,
+    expose_value=False,
+    callback=lambda context, _, quiet: context.meta.update({_QUIET: quiet}),
+    help="Leave out the jobs' logs. A failure still shows the end of its own.",
+)
+
+
+def is_quiet() -> bool:
+    return bool(click.get_current_context().meta.get(_QUIET))
 
 
 def _line(event: Event) -> str:

@@ -8,14 +8,16 @@ from typing import Any
 import click
 from attrs import asdict
 
-from rayinfra.applying.events import Event
+from rayinfra.applying.events import Event, EventKind
 from rayinfra.applying.results import ApplyError, ApplyResult, Interrupted
 from rayinfra.cli import progress
 from rayinfra.cli.options import (
     Where,
     file_argument,
     lock_timeout_option,
+    parallelism_option,
     replace_option,
+    require_fit_option,
     stacked,
     target_option,
     where_options,
@@ -23,7 +25,7 @@ from rayinfra.cli.options import (
 from rayinfra.cli.output import show_plan
 from rayinfra.cli.summary import summarise
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.planning.plan import Plan, refuse_unforced
+from rayinfra.planning.plan import FitError, Plan, refuse_unforced
 from rayinfra.planning.saved import is_saved_plan
 from rayinfra.stack import Stack
 
@@ -33,15 +35,10 @@ apply_options = stacked(
     click.option(
         "--no-wait", is_flag=True, help="Write all that needs no finished job, and leave."
     ),
-    click.option(
-        "--parallelism",
-        default=10,
-        show_default=True,
-        metavar="N",
-        help="The most steps, and running jobs, at once.",
-    ),
+    parallelism_option,
     lock_timeout_option,
     click.option("--wait-timeout", metavar="DURATION", help="Give up each wait after this long."),
+    progress.quiet_option,
     click.option("--json", "as_json", is_flag=True, help="Print events as JSON, one on each line."),
 )
 
@@ -49,6 +46,7 @@ apply_options = stacked(
 @click.command()
 @file_argument
 @apply_options
+@require_fit_option
 @target_option
 @replace_option
 @where_options
@@ -70,7 +68,12 @@ def ask_first(
         raise click.UsageError(
             "--json cannot ask first. Add --auto-approve, or apply a saved plan."
         )
-    made = stack.plan(target=options.pop("target"), **planning)
+    planning.update((key, options[key]) for key in ("parallelism", "require_fit") if key in options)
+    try:
+        made = stack.plan(target=options.pop("target"), **planning)
+    except FitError as error:
+        show_plan(error.plan)
+        raise
     show_plan(made)
     if made.has_changes:
         _confirm(verb, made, options["force"])
@@ -93,6 +96,7 @@ def carry_out(
     verb: str, act: Callable[..., ApplyResult], as_json: bool, plan_is_shown: bool = False
 ) -> None:
     plans: list[Plan] = []
+    quiet = progress.is_quiet()
 
     def report(outcome: str, result: ApplyResult) -> None:
         if as_json:
@@ -104,7 +108,8 @@ def carry_out(
     def on_event(event: Event) -> None:
         if event.plan:
             plans.append(event.plan)
-        show(event)
+        if not (quiet and event.kind is EventKind.LOG):
+            show(event)
 
     try:
         with nullcontext(progress.as_json) if as_json else progress.display(plan_is_shown) as show:

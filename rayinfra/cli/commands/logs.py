@@ -2,6 +2,7 @@ import sys
 
 import click
 
+from rayinfra.applying.progress_bars import without_ticks
 from rayinfra.cli.options import Where, file_argument, stack_option, where_options
 from rayinfra.cli.output import log_text
 
@@ -16,5 +17,5 @@ def logs(where: Where, job: str, follow: bool) -> None:
     """Print a job's log."""
     stack = where.stack()
     lines = stack.logs(job, follow=True) if follow else stack.logs(job).split("\n")[:-1]
-    for line in lines:
+    for line in without_ticks(lines):
         click.echo(log_text(line) if sys.stdout.isatty() else line, color=True)

@@ -3,8 +3,17 @@ from typing import Any
 
 import click
 
-from rayinfra.cli.options import Where, file_argument, replace_option, target_option, where_options
+from rayinfra.cli.options import (
+    Where,
+    file_argument,
+    parallelism_option,
+    replace_option,
+    require_fit_option,
+    target_option,
+    where_options,
+)
 from rayinfra.cli.output import say, show_plan
+from rayinfra.planning.plan import FitError, Plan
 
 PENDING_CHANGES = 2
 
@@ -16,6 +25,8 @@ PENDING_CHANGES = 2
 @click.option("--markdown", is_flag=True, help="Print the plan for a pull request's comment.")
 @click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if there are changes.")
 @click.option("--destroy", is_flag=True, help="Plan a destroy.")
+@require_fit_option
+@parallelism_option
 @target_option
 @replace_option
 @where_options
@@ -25,11 +36,19 @@ def plan(
     """Show what apply would do. Nothing is written."""
     if as_json and markdown:
         raise click.UsageError("give either --json or --markdown.")
-    made = where.stack().plan(**options)
-    if as_json or markdown:
-        click.echo(made.to_json() if as_json else made.to_markdown().rstrip())
-    else:
-        show_plan(made)
+
+    def show(made: Plan) -> None:
+        if as_json or markdown:
+            click.echo(made.to_json() if as_json else made.to_markdown().rstrip())
+        else:
+            show_plan(made)
+
+    try:
+        made = where.stack().plan(**options)
+    except FitError as error:
+        show(error.plan)
+        raise
+    show(made)
     if options["out"]:
         say(f"\nSaved. Carry it out with `rayinfra apply {shlex.quote(options['out'])}`.", err=True)
     return PENDING_CHANGES if detailed_exitcode and made.has_changes else 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 
 from rayinfra.applying.events import EventKind
+from rayinfra.applying.progress_bars import without_ticks
 from rayinfra.applying.results import ResourceResult, StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job import submitting, waiting
@@ -87,7 +88,7 @@ def _leave_running(step: Step, change: RunChange, job: Live) -> None:
 def _failure(job: Job, outcome: Outcome) -> str:
     verb = "failed" if outcome.state is JobState.FAILED else "was stopped"
     lines = [f"{outcome.name} {verb}" + (f": {outcome.message}" if outcome.message else ".")]
-    if tail := outcome.log_tail.splitlines()[-_SHOWN_LINES:]:
+    if tail := list(without_ticks(outcome.log_tail.splitlines()))[-_SHOWN_LINES:]:
         lines += ["  The end of its log:", *(f"  | {line}" for line in tail)]
     more = f" `rayinfra logs {job.name}` shows its log." if tail else ""
     return "\n".join([*lines, f"  The next apply runs it again.{more}"])

@@ -9,6 +9,7 @@ from collections import deque
 from dataclasses import replace
 
 from rayinfra.applying.events import EventKind
+from rayinfra.applying.progress_bars import without_ticks
 from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle import stopping
@@ -149,7 +150,7 @@ class _Log:
     def _stream(self, job: Live) -> None:
         step, told = self._step, set()
         try:
-            for line in step.backend.logs(job, self.stop):
+            for line in without_ticks(step.backend.logs(job, self.stop)):
                 if step.events.interrupted.is_set():
                     return
                 self._lines.append(line)
