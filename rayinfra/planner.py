@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -12,11 +12,13 @@ from attrs import evolve
 
 from rayinfra.capacity.fit import NODES
 from rayinfra.capacity.room import Room, why_unread
+from rayinfra.kinds.nothing_found import why_nothing_is_found
 from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
+from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import Gone, ProviderError
-from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, Live
 from rayinfra.planning.assessment import Assessment
-from rayinfra.planning.changes import REMOVES, Action, Planned
+from rayinfra.planning.changes import CREATES, REMOVES, Action, Planned
 from rayinfra.planning.context import Context, Options
 from rayinfra.planning.errors import PlanError, about
 from rayinfra.planning.graph import Graph
@@ -28,6 +30,8 @@ from rayinfra.protocols import Backend, room_of, surveyor_of
 from rayinfra.resources.code import Code, CodeReader
 from rayinfra.resources.manifests import SECRET_KIND
 from rayinfra.resources.variables import Source
+
+_MOST_READ_BY_NAME = 50
 
 
 def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, Code]:
@@ -43,12 +47,11 @@ def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, C
 
 def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str] = ()) -> Snapshot:
     """One paged list per kind. The server has to know the kind of each `planned` address."""
-    # Jobs are read after clusters, as the busy check needs. Records come last, because a job's
-    # record is written before the job is deleted.
+    # Records come after jobs, because a job's record is written before the job is deleted.
     with ThreadPoolExecutor(1) as meanwhile:
         dialect = meanwhile.submit(lambda: backend.dialect)  # which may ask the target too
-        objects = {kind: _by_name(backend.list(kind)) for kind in WORKLOADS}
-        objects[RECORD] = _by_name(backend.list(RECORD, stack))
+        objects = {CLUSTER: _by_name(backend.list(CLUSTER))}
+        objects.update({kind: _by_name(backend.list(kind, stack)) for kind in (JOB, RECORD)})
     dialect.result()
     declared = {
         address: backend.dialect.render_manifest(manifest).kind
@@ -113,10 +116,15 @@ class Planner:
 
     def _plan(self, snapshot: Snapshot, code: Mapping[str, Code], room: Room) -> Plan:
         backend, stack, graph, options = self._backend, self._stack, self._graph, self._options
-        context = Context(
-            stack, graph, snapshot, backend.dialect, options, code, backend.target.home
-        )
-        changes = plan_changes(context, PLANNING)
+        while True:
+            context = Context(
+                stack, graph, snapshot, backend.dialect, options, code, backend.target.home
+            )
+            changes = plan_changes(context, PLANNING)
+            if not (taken := _namesakes(backend, snapshot, changes)):
+                break
+            jobs = {**snapshot.objects[JOB], **taken}
+            snapshot = evolve(snapshot, objects={**snapshot.objects, JOB: jobs})
         for review in REVIEWS:
             changes = review(backend, context, changes)
         if self._source:
@@ -140,6 +148,24 @@ class Planner:
                 partial(wishes, context, changes),
             ),
         )
+
+
+def _namesakes(backend: Backend, snapshot: Snapshot, changes: Iterable[Planned]) -> dict[str, Live]:
+    """A snapshot has only the stack's jobs. One that was forgotten may have a new run's name."""
+    names = {c.name for c in changes if c.is_run and c.action in CREATES} - {*snapshot.objects[JOB]}
+    if len(names) > _MOST_READ_BY_NAME:
+        return _by_name(job for job in backend.list(JOB) if job.name in names)
+    with ThreadPoolExecutor(8) as pool:
+        return _by_name(filter(None, pool.map(partial(backend.get, JOB), names)))
+
+
+def _remarks(backend: Backend, context: Context) -> Sequence[str]:
+    if context.owned or context.claims:
+        return ()
+    if context.options.destroy:
+        return why_nothing_is_found(backend, context)
+    is_bare = not any(context.snapshot.objects[kind] for kind in (CLUSTER, JOB, RECORD))
+    return abilities.troubles(backend) if is_bare else ()
 
 
 def _surveyed(backend: Backend, assessment: Assessment) -> Assessment:

@@ -40,6 +40,7 @@ from rayinfra_kuberay.reaper.installer import Installer
 from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.store.api import Api, Object
 from rayinfra_kuberay.store.bundle_parts import part_names
+from rayinfra_kuberay.store.job_census import job_census, jobs_of
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
 from rayinfra_kuberay.surveyor import NamespaceSurveyor
@@ -47,6 +48,7 @@ from rayinfra_kuberay.tunnel import ask_through_tunnel, tunnel
 from rayinfra_kuberay.watching import Mirror, follow
 
 _SCHEMA_SECONDS = 30
+_WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
 
 
 class KubeRayBackend(KubernetesStore):
@@ -68,6 +70,7 @@ class KubeRayBackend(KubernetesStore):
             identity=f"{client.server}/{self.namespace}",
             home=self.namespace,
         )
+        self._jobs = job_census(self)
         self._pods = Mirror(client, self.api, f"{self.core}/pods", obstacles.pod_key, self._closed)
         self._warnings = Mirror(
             client,
@@ -225,6 +228,33 @@ class KubeRayBackend(KubernetesStore):
 
     def obstacles(self, live: Live) -> Sequence[Obstacle]:
         return obstacles.find(live, self._pods, self._warnings, self.now())
+
+    def causes(self, live: Live) -> Sequence[str]:
+        found = super().causes(live)
+        if live.kind == JOB and live.job.state.finished:
+            return found
+        return [*found, *obstacles.not_taken_up(live, self.now(), explained=bool(found))]
+
+    def troubles(self) -> Sequence[str]:
+        # Whoever may not read it has a Role in it, so it exists.
+        with contextlib.suppress(Forbidden):
+            if self.api.find(self.core) is None:
+                return [
+                    f"The namespace {self.namespace} does not exist, so nothing can be applied. "
+                    "Create it, or check --namespace and --context."
+                ]
+        return []
+
+    def jobs_on(self, clusters: Sequence[Live]) -> Sequence[Live]:
+        return jobs_of(self._jobs.current(), {cluster.name for cluster in clusters})
+
+    @cached_property
+    def user(self) -> str:
+        """Empty before Kubernetes 1.28, which does not say."""
+        try:
+            return str(dig(self.api.call("POST", _WHO_AM_I, {}), "status", "userInfo", "username"))
+        except (Gone, Forbidden):
+            return ""
 
     def logs(self, job: Live, follow_until: threading.Event | None = None) -> Iterator[str]:
         if follow_until is not None:

@@ -7,10 +7,11 @@ import copy
 import re
 from collections.abc import Collection, Mapping
 
+from rayinfra.applying.author import author
 from rayinfra.applying.events import EventKind
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
-from rayinfra.lifecycle.live import Live
+from rayinfra.lifecycle.live import APPLIED_BY, JOB, SERVICE, WORKLOADS, Live
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning import body_trees
 from rayinfra.planning.admission import Declared
@@ -24,12 +25,17 @@ _NAMED = 6
 def create(step: Step, rendered: Rendered, marks: Mapping[str, str]) -> Live:
     declared = Declared(step.backend.dialect, rendered)
     known = declared.to_write(None)
-    live = step.backend.create(rendered, {**marks, **known.marks()})
+    live = step.backend.create(rendered, {**marks, **known.marks(), **signature(step, rendered)})
     return _remember(step, declared, rendered.body, live)
+
+
+def signature(step: Step, rendered: Rendered) -> dict[str, str]:
+    return {APPLIED_BY: author(step.backend)} if rendered.kind in (*WORKLOADS, SERVICE) else {}
 
 
 def created(step: Step, rendered: Rendered, live: Live) -> Live:
     """For an object that the caller has just created, with no mark of this."""
+    step.tracker.add(live)
     return _remember(step, Declared(step.backend.dialect, rendered), rendered.body, live)
 
 
@@ -47,6 +53,8 @@ def update(
     backend, declared = step.backend, Declared(step.backend.dialect, rendered)
     known = declared.to_write(diff.inferred or Admitted.of(live))
     marks = {**marks, **known.marks(replacing=live)}
+    if rendered.kind != JOB:  # a run stays that of whoever started it
+        marks.update(signature(step, rendered))
     if diff.edits:
         sent = known.carried(live.body, declared.body, diff.edits)
         written = _put(backend, live, sent, marks, declared.body, diff.edits)

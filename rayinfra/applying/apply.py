@@ -10,6 +10,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.results import ApplyError, ApplyResult
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Kinds, StepRunner
+from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import LOCK
 from rayinfra.planning.changes import Action
@@ -35,6 +36,7 @@ def apply(
     plan = checked_plan()
     writes = plan.has_changes or basis_of(plan).untidy
     _authorize(step.backend, plan)
+    abilities.revive(step.backend)
     if not step.settings.unlocked and (writes or step.backend.list(LOCK, step.stack)):
         with step.writing():
             plan = checked_plan()

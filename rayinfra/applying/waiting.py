@@ -21,6 +21,7 @@ class Tracker:
         self._changed = threading.Condition()
         self._stop = threading.Event()
         self._latest: dict[str, Live] = {}
+        self._added: dict[str, Live] = {}
         self._gone: set[str] = set()
         self._uids: dict[tuple[str, str], str] = {}
         # By kind: when its first list arrived (None until then), and why its watch ended.
@@ -54,6 +55,22 @@ class Tracker:
                 if current is None or current.uid != live.uid:
                     return
                 live = current
+
+    def add(self, live: Live) -> None:
+        """An object that was just created, of which the watch may not have heard."""
+        with self._changed:
+            self._added[live.uid] = live
+
+    def seen(self, kind: str) -> list[Live]:
+        """All of a kind. It may lag behind others' writes, so it is only for choosing."""
+        self._start(kind)
+        while not (self._listed_at[kind] or kind in self._errors):
+            self.pause(0.02)
+        if kind in self._errors:
+            raise self._errors[kind]
+        with self._changed:
+            known = {**self._added, **self._latest}.values()
+            return [live for live in known if live.kind == kind and live.uid not in self._gone]
 
     def lacks(self, kind: str, name: str) -> bool:
         """Whether the watch knows of no such object. It may lag behind a creation."""

@@ -18,6 +18,9 @@ _UNDER_WAY = (JobState.QUEUED, JobState.PENDING, JobState.RUNNING)
 
 
 def summarise(verb: str, outcome: str, plan: Plan | None, result: ApplyResult) -> None:
+    if plan and basis_of(plan).options.destroy and not plan.has_changes:
+        say("Nothing was destroyed.", "yellow")
+        return
     jobs = Counter(_jobs(plan, result)) if plan and verb == "Apply" else {}
     counts = ", ".join(f"{count} {what}" for what, count in jobs.items())
     detail = f" Jobs: {counts}." if counts else ""

@@ -124,5 +124,6 @@ class Context:
         if any(each.prevent_destroy for each in stored) or (declared and declared.prevent_destroy):
             raise PlanError(
                 f"{address} has prevent_destroy, but this plan would {what}. To allow that, first "
-                f"apply it with prevent_destroy=False. To keep it, run `rayinfra forget {address}`."
+                "apply it as it was declared, but with prevent_destroy=False. To keep it, run "
+                f"`rayinfra forget {address}`."
             )

@@ -22,7 +22,7 @@ from rayinfra.kinds.shared_cluster.planning import (
     shared_stamp,
     slots,
 )
-from rayinfra.lifecycle.activity import activity
+from rayinfra.lifecycle.activity import activity, known_activity
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
@@ -84,11 +84,13 @@ def _least_busy(step: Step, usable: Sequence[Slot]) -> Slot:
     """An idle cluster; else a new one; else the one with the least work."""
     if len(usable) == 1:
         return usable[0]
-    jobs = step.backend.list(JOB)
+    jobs, now = step.tracker.seen(JOB), step.backend.now()
     load: Counter[str] = Counter()
     for slot in usable:
         if slot.warm:
-            load[slot.warm.name] = len(activity(step.backend, slot.warm, jobs).work)
+            # Ray lists every job that it ever ran, so it is asked only if the cluster seems idle.
+            work = known_activity(slot.warm, jobs, now).work
+            load[slot.warm.name] = len(work or activity(step.backend, slot.warm, jobs).work)
             if not load[slot.warm.name]:
                 return slot
     return min(
