@@ -27,12 +27,14 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import Head, SecretRef, Submitter, WorkerGroup
+from rayinfra.resources.services import Application, Service
 from rayinfra.resources.variables import var
 from rayinfra.stack import Stack
 from rayinfra.status import ResourceStatus, Status
 
 __all__ = [
     "Action",
+    "Application",
     "ApplyError",
     "ApplyResult",
     "BusyError",
@@ -65,6 +67,7 @@ __all__ = [
     "ResourceResult",
     "ResourceStatus",
     "SecretRef",
+    "Service",
     "SharedCluster",
     "Stack",
     "StalePlanError",

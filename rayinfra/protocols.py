@@ -169,6 +169,8 @@ class Connection:
     address: str
     dashboard_url: str
     token: str | None = field(default=None, repr=False)
+    # A service's endpoint.
+    url: str | None = None
 
 
 class Reaper(Protocol):

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 
-from attrs import asdict, frozen
+from attrs import asdict, field, frozen
 
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.clock import format_duration, format_time
@@ -47,6 +47,9 @@ class ResourceStatus:
     started_at: str | None = None
     ended_at: str | None = None
     swept_at: str | None = None
+    # A service's, as seen from inside the target; and the state of each of its applications.
+    url: str | None = None
+    applications: Mapping[str, str] = field(factory=dict, hash=False)
 
 
 @frozen
@@ -83,6 +86,8 @@ class Status:
                 ("", ", ".join(f"{what} {at}" for what, at in times.items() if at)),
                 ("last good sweep: ", status.swept_at),
                 ("on: ", status.cluster_name if status.cluster_name != status.name else None),
+                ("url: ", status.url),
+                *((f"application {name}: ", state) for name, state in status.applications.items()),
                 ("ready workers: ", status.ready_workers),
                 ("held by: ", ", ".join(status.holders)),
                 *(("busy: ", work) for work in status.busy),

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from rayinfra.applying.step import Step
+from rayinfra.lifecycle import attachments
 from rayinfra.lifecycle.bundles import unused_bundles
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import BUNDLE, RECORD, SIZE, USED_AT, Live
@@ -43,12 +44,14 @@ def _edit_kinds(step: Step, edit: Callable[[set[str]], set[str]]) -> None:
     retry_conflicts(attempt)
 
 
-def store_code(step: Step, name: str, zipped: Callable[[], bytes]) -> int:
+def store_code(
+    step: Step, name: str, zipped: Callable[[], bytes], marks: Mapping[str, str] | None = None
+) -> int:
     """See that the bundle exists, and mark it as used, against a sweep. Returns its size."""
     backend = step.backend
 
     def attempt() -> Live:
-        used = {USED_AT: str(backend.now())}
+        used = {USED_AT: str(backend.now()), **(marks or {})}
         bundle = backend.get(BUNDLE, name)
         if bundle and bundle.deleting:
             step.until_gone(bundle)
@@ -80,7 +83,8 @@ def tidy(step: Step, kinds_too: bool) -> None:
 
     if kinds_too or unused_bundles(backend, step.stack):
         with step.writing():
-            for bundle in unused_bundles(backend, step.stack):
+            left = attachments.left_over(backend, step.stack) if kinds_too else []
+            for bundle in (*unused_bundles(backend, step.stack), *left):
                 with contextlib.suppress(Conflict, Gone):
                     backend.delete(bundle)
             if kinds_too:

@@ -24,6 +24,9 @@ from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.named_object.steps import tear_down
 from rayinfra.kinds.reaper import planning as reaper
 from rayinfra.kinds.reaper import steps as reaper_steps
+from rayinfra.kinds.service import planning as service
+from rayinfra.kinds.service import status as service_status
+from rayinfra.kinds.service import steps as service_steps
 from rayinfra.kinds.shared_cluster import planning as shared
 from rayinfra.kinds.shared_cluster import status as shared_status
 from rayinfra.kinds.shared_cluster import steps as shared_steps
@@ -32,6 +35,7 @@ from rayinfra.planning.walk import C, D, Planning, R
 from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.services import Service
 from rayinfra.status import ResourceStatus, View
 
 
@@ -90,7 +94,24 @@ _MANIFEST = Kind[Manifest, ObjectChange, ObjectRemoval](
     Steps((ObjectChange, ObjectRemoval), manifest_steps.build, tear_down),
     manifest_status.describe,
 )
-KINDS: list[Kind[Any, Any, Any]] = [_JOB, _CLUSTER, _SHARED_CLUSTER, _EXISTING_CLUSTER, _MANIFEST]
+_SERVICE = Kind[Service, service.ServiceChange, service.ServiceRemoval](
+    Planning(Service, service.plan, service.plan_removals, _AFTER_JOBS),
+    Steps(
+        (service.ServiceChange, service.ServiceRemoval),
+        service_steps.build,
+        tear_down,
+        service_steps.standing,
+    ),
+    service_status.describe,
+)
+KINDS: list[Kind[Any, Any, Any]] = [
+    _JOB,
+    _CLUSTER,
+    _SHARED_CLUSTER,
+    _EXISTING_CLUSTER,
+    _MANIFEST,
+    _SERVICE,
+]
 
 PLANNING = [kind.planning for kind in KINDS]
 STEPS = [*(kind.steps for kind in KINDS), Steps((reaper.ReaperChange,), reaper_steps.build, _never)]

@@ -115,7 +115,7 @@ def _diff(
         effect = _effect(dialect, known, root, rendered, live)
         if effect is Effect.IGNORED or ignored.covers(known.name, path):
             continue
-        bound = _is_worker_field(known.name, live) and _is_size(known.name) and root == path
+        bound = _is_worker_field(known.name, live) and is_size(known.name) and root == path
         fixed = bound and not live.cluster.shape.autoscaling
         if fixed and ignored.covers((*known.name[:2], "replicas")):
             continue  # a fixed group's bounds only repeat its replicas
@@ -139,7 +139,7 @@ def _is_worker_field(name: Path, live: Live) -> bool:
     return live.cluster_status is not None and name[0] == "workers"
 
 
-def _is_size(name: Path) -> bool:
+def is_size(name: Path) -> bool:
     return len(name) == 3 and name[0] == "workers" and name[2] in _SIZES
 
 
@@ -168,7 +168,7 @@ def _shape_after(live: Live, desired: Shape | None, changed: set[Path]) -> Shape
             workers.pop(group, None)
         elif group not in shape.workers or name[2:] == ("suspend",):
             workers[group] = desired.workers[group]
-        elif _is_size(name):
+        elif is_size(name):
             size: dict[str, Any] = {
                 _SIZES[name[2]]: getattr(desired.workers[group], _SIZES[name[2]])
             }

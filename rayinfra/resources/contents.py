@@ -5,6 +5,8 @@ from typing import Any
 
 from attrs import frozen
 
+from rayinfra.lifecycle.live import SERVICE
+from rayinfra.resources import services
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
 from rayinfra.resources.jobs import Job, local_folder
@@ -27,6 +29,8 @@ class Contents:
     # The local folder that travels with it.
     folder: str | None = None
     excludes: Sequence[str] = ()
+    # The kinds of its objects that no plan lists otherwise.
+    kinds: Sequence[str] = ()
     # False if nothing is stored of it.
     stamped: bool = True
     # It is a piece of work that runs to an end.
@@ -61,5 +65,21 @@ def contents(resource: Resource) -> Contents:
                 folder=local_folder(resource),
                 excludes=[*resource.excludes, *(runtime_env.get("excludes") or ())],
                 runs=True,
+            )
+        case services.Service():
+            apps = services.applications(resource)
+            options = [each for app in apps for each in app.deployments.values()]
+            actors = [each.get("ray_actor_options") or {} for each in options]
+            return Contents(
+                uses=[output.job for output in references([resource.env, *(a.args for a in apps)])],
+                specs=[resource.cluster],
+                envs=[resource.env],
+                runtime_envs=[
+                    *({"working_dir": resource.working_dir, **app.runtime_env} for app in apps),
+                    *(actor.get("runtime_env") or {} for actor in actors),
+                ],
+                folder=services.local_folder(resource),
+                excludes=resource.excludes,
+                kinds=[SERVICE],
             )
     raise NotImplementedError(f"the contents of a {type(resource).__name__}")

@@ -6,6 +6,7 @@ from attrs import evolve
 
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
+from rayinfra.kinds.service.progress import is_service
 from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
 from rayinfra.planning import summaries
 from rayinfra.planning.changes import Action
@@ -36,4 +37,8 @@ def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:
 
 
 def owned_manifests(context: Context, address: str) -> list[Live]:
-    return [o for o in context.owned.get(address, ()) if o.kind not in (*WORKLOADS, RECORD)]
+    return [
+        o
+        for o in context.owned.get(address, ())
+        if o.kind not in (*WORKLOADS, RECORD) and not is_service(o)
+    ]

@@ -104,7 +104,7 @@ def decide(context: Context, change: C, adopt: bool) -> C:
         return written(Action.CREATE, reason, after=rendered.shape)
     diff = compare(dialect, rendered, live, change.ignored)
     if not context.owns(live):
-        _check_adoption(address, adopt, live, [field.name for field in diff.fields])
+        check_adoption(address, adopt, live, [field.name for field in diff.fields])
         return written(Action.UPDATE, "adopt: it is only stamped")
     old, shape = stamp_of(live), live.cluster_status and live.cluster_status.shape
     diff, stamp = with_policies(diff, change.stamp, old, change.ignored)
@@ -133,7 +133,7 @@ def _listing(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def _check_adoption(address: str, adopt: bool, live: Live, differing: list[str]) -> None:
+def check_adoption(address: str, adopt: bool, live: Live, differing: list[str]) -> None:
     if live.unreadable:
         problem = f"{live.unreadable}."
     elif live.controller:

@@ -93,7 +93,7 @@ def delete(step: Step, planned: Live) -> None:
             raise changed_meanwhile("it was protected")
         if live.kind == CLUSTER:
             require_idle(step, live)
-        elif live.kind != JOB and "spec" in live.body:
+        elif live.service_status or (live.kind != JOB and "spec" in live.body):
             for cluster in clusters_of(live, step.backend.list(CLUSTER)):
                 require_idle(step, cluster)
         try:

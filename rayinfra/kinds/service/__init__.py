@@ -1,0 +1,1 @@
+"""`Service`: Ray Serve on a cluster of its own."""
