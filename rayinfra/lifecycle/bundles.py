@@ -6,13 +6,13 @@ import json
 from collections.abc import Collection, Iterable, Sequence
 from typing import cast
 
-from rayinfra.lifecycle.live import BUNDLE, JOB, STAMP, USES, Live
+from rayinfra.lifecycle.live import BUNDLE, JOB, SCHEDULE, STAMP, USES, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
 from rayinfra.lifecycle.store import Launcher, Store
 from rayinfra.lifecycle.waiting import Waiting
 
 # Objects of these kinds keep the templates that they name in their mark USES.
-HOLDER_KINDS: tuple[str, ...] = ()
+HOLDER_KINDS = (SCHEDULE,)
 # Version 0.1 deletes a bundle that no job names. It leaves one whose stamp has another kind.
 _PINNED = "pinned-bundle"
 

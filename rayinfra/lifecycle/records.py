@@ -10,9 +10,9 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from rayinfra.lifecycle import outputs
+from rayinfra.lifecycle import history, outputs
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError
-from rayinfra.lifecycle.live import DATA, RECORD, STAMP, JobState, Live
+from rayinfra.lifecycle.live import APPLIED_BY, DATA, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json
@@ -104,9 +104,36 @@ def write_record(
     }
     if outcome.outputs is not None:
         marks[outputs.OUTPUTS] = outputs.encode(outcome.name, outcome.outputs)
-    if record:
+    if record is None:
+        return store.create_record(RECORD, name, {key: text for key, text in marks.items() if text})
+    earlier = past_run(record)
+    displaces = earlier.name != outcome.name and earlier.state is not JobState.NOT_STARTED
+    if displaces:
+        history.add_run(store, record, job_stamp, earlier)
+    try:
         return store.annotate(record, marks)
-    return store.create_record(RECORD, name, {key: text for key, text in marks.items() if text})
+    except Gone:
+        if displaces:  # a destroy came in between
+            history.erase(store, job_stamp.stack, job_stamp.address)
+        raise
+
+
+def past_run(record: Live) -> history.PastRun:
+    outcome, started = Outcome.of_record(record), started_at(record)
+    skipped = outcome.state is JobState.NOT_STARTED and outcome.message
+    # Version 0.1 leaves these marks as an earlier run set them, and records no start.
+    marks = record.marks if started or not outcome.job_id else {}
+    return history.PastRun(
+        outcome.name,
+        JobState.SKIPPED if skipped else outcome.state,
+        outcome.message,
+        started,
+        outcome.ended_at,
+        marks.get(WHY, ""),
+        marks.get(APPLIED_BY, ""),
+        outcome.outputs,
+        outcome.log_tail,
+    )
 
 
 def owes_outputs(job: Live, record: Live | None) -> bool:
@@ -159,7 +186,8 @@ def remember(
         tail = store.log_tail(job) if log_tail is None else log_tail
         message = cause(explained(store, job, job.job.message, causes))
         outcome = replace(Outcome.of_job(job, tail), message=message)
-        more = {_STARTED_AT: to_json({job.name: job.job.started_at})}
+        more = {_STARTED_AT: to_json({job.name: job.job.started_at or job.created_at})}
+        more.update({mark: job.marks.get(mark, "") for mark in (WHY, APPLIED_BY)})
         if owes_outputs(job, record):
             outcome = replace(outcome, outputs=read_outputs(store, job))
             more[outputs.OUTPUTS] = outputs.encode(job.name, outcome.outputs)

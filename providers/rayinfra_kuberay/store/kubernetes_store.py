@@ -105,7 +105,9 @@ class KubernetesStore:
         return self.api.now()
 
     def list(self, kind: str, stack: str | None = None) -> Sequence[Live]:
-        terms = [f"{KIND_LABEL}={kind}"] if kind in RECORD_KINDS else []
+        terms = [f"{KIND_LABEL}={RECORD_KINDS[kind]}"] if kind in RECORD_KINDS else []
+        # rayinfra's own are no manifests, and hold every stack's history.
+        terms += [f"!{KIND_LABEL}"] if kind.partition("@")[0] == "v1/ConfigMap" else []
         terms += [f"{STACK_LABEL}={stack}"] if stack else []
         query = {"labelSelector": ",".join(terms)} if terms else {}
         items, _ = self.api.list(self.resource(kind).path, **query)

@@ -11,9 +11,11 @@ from rayinfra.provider import (
     BUNDLE,
     CLUSTER,
     DATA,
+    HISTORY,
     JOB,
     LOCK,
     RECORD,
+    SCHEDULE,
     SERVICE,
     STAMP,
     WAITING,
@@ -34,8 +36,8 @@ MARK_PREFIX = "rayinfra.io/"
 STACK_LABEL, KIND_LABEL = f"{MARK_PREFIX}stack", f"{MARK_PREFIX}kind"
 WAITING_LABEL = MARK_PREFIX + WAITING
 CLUSTER_LABEL, GROUP_LABEL = "ray.io/cluster", "ray.io/group"
-# Kinds that are kept in ConfigMaps.
-RECORD_KINDS = (RECORD, LOCK, BUNDLE)
+# Kinds that are kept in ConfigMaps, each with its KIND_LABEL.
+RECORD_KINDS = {**{kind: kind for kind in (RECORD, LOCK, BUNDLE, HISTORY)}, SCHEDULE: "schedule"}
 UNBOUNDED = 2**31 - 1
 SUBMITTER_POD_MODE = "K8sJobMode"
 _TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
@@ -79,7 +81,7 @@ def marks_patch(kind: str, marks: Mapping[str, str | None]) -> Object:
         stamp = marks[STAMP]
         labels = {STACK_LABEL: json.loads(stamp)["stack"] or None if stamp else None}
         if kind in RECORD_KINDS:
-            labels[KIND_LABEL] = kind
+            labels[KIND_LABEL] = RECORD_KINDS[kind]
         patch["metadata"]["labels"] = labels
     if WAITING in marks:
         patch["metadata"].setdefault("labels", {})[WAITING_LABEL] = marks[WAITING] and "true"

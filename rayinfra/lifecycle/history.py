@@ -1,0 +1,116 @@
+"""Histories: a job's earlier runs, or a schedule's past ticks, in an object of a kind of its own.
+
+No plan reads them. A job's latest run is in its record, and comes here when the next takes that.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, RayInfraError
+from rayinfra.lifecycle.live import DATA, HISTORY, STAMP, JobState, Live
+from rayinfra.lifecycle.stamps import Stamp, digest, to_json
+from rayinfra.lifecycle.store import Store, retry_conflicts
+
+HISTORY_FORMAT = 1
+RUNS_KEPT = 10
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class PastRun:
+    name: str
+    state: JobState
+    message: str = ""
+    started_at: float | None = None
+    ended_at: float | None = None
+    why: str = ""
+    applied_by: str = ""
+    outputs: Mapping[str, Any] | None = None
+    log_tail: str = ""
+
+    @classmethod
+    def decode(cls, data: Mapping[str, Any]) -> PastRun:
+        return cls(**{**data, "state": JobState(data["state"])})
+
+
+def add_run(store: Store, record: Live, owner: Stamp, run: PastRun) -> None:
+    def add(runs: list[PastRun]) -> list[PastRun]:
+        # The record holds one more.
+        return [*(each for each in runs if each.name != run.name), run][1 - RUNS_KEPT :]
+
+    try:
+        edit(store, owner, PastRun.decode, add)
+    except Forbidden as error:  # a full quota, which must not keep the job from running
+        store.announce(record, "HistoryLost", f"{run.name} is not kept in the history: {error}")
+
+
+def history_name(stack: str, address: str) -> str:
+    return f"rayinfra-history-{digest([stack, address])}"
+
+
+def entries(history: Live | None, decode: Callable[[Mapping[str, Any]], T]) -> list[T]:
+    """Oldest first."""
+    if history is None:
+        return []
+    try:
+        data = json.loads(history.marks[DATA])
+        if data["format"] > HISTORY_FORMAT:
+            raise ValueError("it comes from a newer rayinfra")
+        return [decode(entry) for entry in data["entries"]]
+    except (ValueError, TypeError, KeyError) as error:
+        raise RayInfraError(
+            f"history {history.name} cannot be read ({error}). Upgrade rayinfra, or delete it."
+        ) from error
+
+
+def read(
+    store: Store, stack: str, address: str, decode: Callable[[Mapping[str, Any]], T]
+) -> list[T]:
+    return entries(store.get(HISTORY, history_name(stack, address)), decode)
+
+
+def compact(entry: object) -> dict[str, Any]:
+    empty: tuple[object, ...] = (None, "", (), {})
+    return {key: value for key, value in vars(entry).items() if value not in empty}
+
+
+def edit(
+    store: Store,
+    owner: Stamp,
+    decode: Callable[[Mapping[str, Any]], T],
+    change: Callable[[list[T]], list[T]],
+) -> None:
+    name = history_name(owner.stack, owner.address)
+
+    def attempt() -> None:
+        history = store.get(HISTORY, name)
+        before = entries(history, decode)
+        after = change(before)
+        if after == before:
+            return
+        marks = {
+            STAMP: Stamp(owner.stack, owner.address, HISTORY, name).encode(),
+            DATA: to_json({"format": HISTORY_FORMAT, "entries": list(map(compact, after))}),
+        }
+        try:
+            store.annotate(history, marks) if history else store.create_record(HISTORY, name, marks)
+        except Gone as error:
+            raise Conflict(str(error)) from error
+
+    retry_conflicts(attempt)
+
+
+def erase(store: Store, stack: str, address: str) -> None:
+    def attempt() -> None:
+        history = store.get(HISTORY, history_name(stack, address))
+        if history:
+            with contextlib.suppress(Gone):
+                store.delete(history)
+
+    retry_conflicts(attempt)
