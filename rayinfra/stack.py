@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, overload
+from typing import Any, Literal, overload
 
 from attrs import field, frozen
 
@@ -17,6 +17,7 @@ from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyResult, ResourceResult
 from rayinfra.applying.step import Settings, Step
 from rayinfra.commands import cancel, connect, forget, logs, render
+from rayinfra.commands.output import output
 from rayinfra.commands.status import stack_status
 from rayinfra.kinds.table import PLANNING, STEPS
 from rayinfra.planner import Planner
@@ -179,6 +180,11 @@ class Stack:
                 yield from logs.log_lines(backend, self.name, _job_address(job), follow)
 
         return lines() if follow else "".join(f"{line}\n" for line in lines())
+
+    def output(self, job: Job | str, key: str | None = None) -> Any:
+        """An output of a job's latest successful run; without a key, all of them as a dict."""
+        with closing(self._open()) as backend:
+            return output(backend, self.name, _job_address(job), key)
 
     def cancel(self, job: Job | str) -> ResourceResult:
         """Stop a job, and wait until it has ended. The next apply runs it again."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 from attrs import field, frozen
 
@@ -26,6 +27,8 @@ class ResourceResult:
     dashboard_url: str | None = None
     # The end of a finished job's log.
     log_tail: str = field(default="", repr=False)
+    # What a successful job wrote under the keys of its `outputs`.
+    outputs: Mapping[str, Any] = field(factory=dict, hash=False)
 
 
 class ApplyResult(Mapping[str, ResourceResult]):

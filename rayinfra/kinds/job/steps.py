@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
 from rayinfra.applying.events import EventKind
 from rayinfra.applying.progress_bars import without_ticks
@@ -44,6 +45,8 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
     else:
         if change.live and change.unrecorded:
             remember(step.backend, change.live, create=True)
+            if kept := waiting.recorded(step, change.name):
+                step.report(waiting.job_result(address, kept, change.live.job.dashboard_url))
         if change.action is Action.UPDATE:
             current = _update(step, change)
         if not change.wait:
@@ -116,6 +119,7 @@ def standing(change: JobChange) -> ResourceResult | None:
     live, record = change.live, change.runs.record
     outcome = Outcome.of_record(record) if record else None
     if live:
-        outcome = Outcome.of_job(live, outcome.log_tail if outcome else "")
+        values = outcome.outputs if outcome else None
+        outcome = replace(Outcome.of_job(live, outcome.log_tail if outcome else ""), outputs=values)
     url = live.job.dashboard_url if live else ""
     return waiting.job_result(change.address, outcome, url) if outcome else None

@@ -15,7 +15,7 @@ from rayinfra.applying.step import Step
 from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError, Unanswered
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
-from rayinfra.lifecycle.records import Outcome, record_name, remember
+from rayinfra.lifecycle.records import Outcome, owes_outputs, read_outputs, record_name, remember
 from rayinfra.protocols import Obstacle
 
 _STOP_SECONDS = 120
@@ -39,6 +39,7 @@ def job_result(address: str, outcome: Outcome, dashboard_url: str = "") -> Resou
         outcome.cluster_name or None,
         dashboard_url or None,
         outcome.log_tail,
+        dict(outcome.outputs or {}),
     )
 
 
@@ -97,6 +98,10 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     causes = [] if job.job.ended_in_ray else list(map(step.events.mask, causes))
     remember(step.backend, job, tail, causes=causes)
     outcome = Outcome.of_job(job, tail)
+    if owes_outputs(job, None):
+        kept = recorded(step, job.name)
+        values = kept.outputs if kept else read_outputs(step.backend, job)
+        outcome = replace(outcome, outputs=values)
     return job, replace(
         outcome, message=stopping.explained(step.backend, job, outcome.message, causes)
     )

@@ -1,0 +1,44 @@
+"""The outputs of a job's latest successful run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from rayinfra.kinds.job.runs import submitted_runs
+from rayinfra.lifecycle import outputs
+from rayinfra.lifecycle.live import JobState
+from rayinfra.lifecycle.records import owes_outputs
+from rayinfra.planning.errors import PlanError
+from rayinfra.protocols import Backend
+
+
+def output(backend: Backend, stack: str, address: str, key: str | None) -> Any:
+    values = _latest(backend, stack, address)
+    if key is None:
+        return dict(values)
+    if key not in values:
+        raise PlanError(f"{address} has no output {key!r}. It has {', '.join(values)}.")
+    return values[key]
+
+
+def _latest(backend: Backend, stack: str, address: str) -> outputs.Values:
+    runs = submitted_runs(backend, stack, address)
+    assert runs.latest and runs.outcome
+    succeeded = runs.outcome.state is JobState.SUCCEEDED
+    if succeeded and not outputs.declares_outputs(runs.latest):
+        raise PlanError(f"{address} ran with no outputs. Add outputs=[...] to it, and apply.")
+    if runs.job and owes_outputs(runs.job, runs.record):
+        values = backend.outputs(runs.job)  # it ended with nobody waiting
+    else:
+        values = outputs.latest(runs.record) if runs.record else None
+    if values is not None:
+        return values
+    if succeeded:
+        raise PlanError(
+            f"the outputs of {address} were lost with its pods before they could be read. Run it "
+            f"again, with `--replace {address}`."
+        )
+    raise PlanError(
+        f"{address} has no successful run with outputs: its latest is "
+        f"{runs.outcome.state.replace('_', ' ')}. Ask again once it has succeeded."
+    )
