@@ -18,6 +18,7 @@ from rayinfra.lifecycle.live import Live
 from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Backend, Obstacle
 from rayinfra.resources import checks
+from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.units import Duration, seconds
 
 DELETION_SECONDS, _USUAL_DELETION_SECONDS = 600, 10
@@ -34,6 +35,8 @@ class Settings:
     on_event: OnEvent | None = None
     # For `rayinfra.run`, whose stack no other apply can know.
     unlocked: bool = False
+    # Runs are handed over once all steps are done, so no step waits for one.
+    detach: bool = False
 
     def __attrs_post_init__(self) -> None:
         checks.check(
@@ -43,6 +46,11 @@ class Settings:
             lock_timeout=checks.duration,
             wait_timeout=checks.optional(checks.positive_duration),
         )
+        if self.detach and self.no_wait:
+            raise DeclarationError(
+                "--detach has every job started in its turn, and --no-wait starts none later. "
+                "Give one of them."
+            )
 
 
 @frozen

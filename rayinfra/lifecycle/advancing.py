@@ -8,13 +8,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from rayinfra.lifecycle import reserving
 from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.launching import Launch
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
+from rayinfra.lifecycle.outputs import Values, latest
 from rayinfra.lifecycle.records import (
     Outcome,
     record_name,
@@ -157,12 +158,12 @@ class _Pass:
 
     def _start(self, record: Live, waiting: Waiting) -> bool:
         stamp = job_stamp(record)
-        outputs: dict[str, Mapping[str, Any]] = {}
+        outputs: dict[str, Values | None] = {}
         for address, key in waiting.needs.items():
             upstream = self._read(address)
             state = outcome_of(upstream).state if upstream and run_of(upstream).key == key else None
             if upstream and state is JobState.SUCCEEDED:
-                outputs[address] = {}
+                outputs[address] = latest(upstream)
             elif upstream and state and self._may_yet_succeed(upstream, state):
                 return False
             else:

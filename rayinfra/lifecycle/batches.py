@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Literal
 
 from rayinfra.lifecycle import reserving, stopping
 from rayinfra.lifecycle.attempts import stamp_for
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import JOB, RECORD, JobState, Live
-from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of
-from rayinfra.lifecycle.stamps import Run, Stamp
-from rayinfra.lifecycle.store import Launcher, retry_conflicts
-from rayinfra.lifecycle.templates import JobTemplate, Templates
+from rayinfra.lifecycle.live import JOB
+from rayinfra.lifecycle.outputs import Values
+from rayinfra.lifecycle.records import remember
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.store import Launcher
+from rayinfra.lifecycle.templates import Templates
 from rayinfra.lifecycle.waiting import Waiting, hand_over, withdraw
-
-Again = Literal["failed", "all"]
 
 
 def begin(
@@ -27,28 +24,24 @@ def begin(
     templates: Sequence[str],
     *,
     env: Mapping[str, str] | None = None,
-    outputs: Mapping[str, Mapping[str, Any]] | None = None,
+    outputs: Mapping[str, Values | None] | None = None,
     marks: Mapping[str, str] | None = None,
     parallelism: int = 10,
-    again: Again | None = None,
+    without: Collection[str] = (),
 ) -> None:
-    """Make a waiting run of each job in the templates. `Gone` if one is no longer stored.
+    """Make a waiting run of each job in the templates that has no record yet.
 
-    Only with `again` is a run made for a job that has a record, and never while one is unfinished.
-    What a job needs from outside the templates is not waited for, and is taken from `outputs`.
+    Jobs that are not among them, or are in `without`, are not waited for, and their outputs are
+    taken from `outputs`. `Gone` if a template is no longer stored.
     """
     stored = [(name, job) for name in templates for job in Templates.load(store, name).jobs]
+    stored = [(name, job) for name, job in stored if job.address not in without]
     now, given = store.now(), outputs or {}
     keys: dict[str, str] = {}
-
-    def give(position: int, name: str, job: JobTemplate) -> str:
+    for position, (name, job) in enumerate(stored):
         stamp = replace(Stamp.decode(job.stamp), stack=scope, prevent_destroy=False)
-        record = store.get(RECORD, record_name(scope, job.address))
         assert stamp.run
-        run = _next_run(replace(stamp.run, serial=1, attempt=1), record, again)
-        if run is None:
-            assert record
-            return run_of(record).key
+        run = replace(stamp.run, serial=1, attempt=1)
         waiting = Waiting(
             run.key,
             name,
@@ -58,29 +51,15 @@ def begin(
             job.cluster,
             env=env or {},
             outputs={
-                address: given[address] for address, _ in job.inputs.values() if address in given
+                source: given.get(source) for source, _ in job.inputs.values() if source not in keys
             },
             marks=marks or {},
-            earlier=[Outcome.of_record(record).name] if record else [],
         )
-        hand_over(store, stamp_for(stamp, run), waiting, record)
-        return run.key
-
-    for position, (name, job) in enumerate(stored):
-        keys[job.address] = retry_conflicts(partial(give, position, name, job))
+        with contextlib.suppress(Conflict):
+            hand_over(store, stamp_for(stamp, run), waiting, None)
+        keys[job.address] = run.key
     for cluster in {job.cluster for _, job in stored if job.cluster}:
         reserving.reserve(store, scope, cluster)
-
-
-def _next_run(first: Run, record: Live | None, again: Again | None) -> Run | None:
-    if record is None:
-        return first
-    last, state = run_of(record), Outcome.of_record(record).state
-    if again is None or Waiting.of(record) or (again, state) == ("failed", JobState.SUCCEEDED):
-        return None
-    if again == "all" or first.parts != last.parts:
-        return replace(first, serial=last.serial + 1)
-    return replace(first, serial=last.serial, attempt=last.attempt + state.finished)
 
 
 def cancel(store: Launcher, scope: str, reason: str) -> bool:

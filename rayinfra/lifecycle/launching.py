@@ -12,9 +12,11 @@ from rayinfra.lifecycle import reserving, stopping
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, JobState, Live
+from rayinfra.lifecycle.outputs import Values, env_of
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.lifecycle.starting import note_started, start
+from rayinfra.lifecycle.stopping import UNATTENDED
 from rayinfra.lifecycle.store import Launcher, retry_conflicts
 from rayinfra.lifecycle.templates import SCHEDULED_AT, JobTemplate, Pool, Templates
 from rayinfra.lifecycle.waiting import Waiting, close, job_stamp
@@ -38,7 +40,7 @@ class Launch:
         store: Launcher,
         record: Live,
         waiting: Waiting,
-        outputs: Mapping[str, Mapping[str, Any]],
+        outputs: Mapping[str, Values | None],
         load: Counter[str],
     ) -> None:
         self._store, self._record, self._waiting = store, record, waiting
@@ -75,10 +77,13 @@ class Launch:
             if slot.live and not slot.live.deleting:
                 reserving.keep_in_queue(store, self._pool, slot, self._token, job.address)
             return None
+        named = store.get(CLUSTER, job.cluster) if job.cluster else None
+        if named and named.cluster.shape.suspended and not (named.deleting or named.cluster.asleep):
+            return None
         env, now = self._env(job), store.now()
         self._waiting = replace(self._waiting, leased_until=now + LEASE_SECONDS)
         stamp = replace(self._stamp, fields=Stamp.decode(job.stamp).fields)
-        marks = {**self._waiting.marks, STAMP: stamp.encode()}
+        marks = {**self._waiting.marks, STAMP: stamp.encode(), UNATTENDED: "true"}
 
         def create() -> Live:
             cluster = self._cluster(job)
@@ -98,11 +103,8 @@ class Launch:
     def _env(self, job: JobTemplate) -> dict[str, str]:
         """Only the template says which variables are set: a record is easier to write."""
         env = {name: text for name, text in self._waiting.env.items() if name == SCHEDULED_AT}
-        for name, (address, key) in job.inputs.items():
-            if key not in self._outputs.get(address, {}):
-                raise RayInfraError(f"{address} has left no output {key}")
-            env[name] = str(self._outputs[address][key])
-        return env
+        inputs = {name: (address, key) for name, (address, key) in job.inputs.items()}
+        return {**env, **env_of(inputs, self._outputs)}
 
     def _slot(self, pool: Pool) -> reserving.Slot:
         return reserving.least_busy(self._store, pool, self._load)

@@ -8,12 +8,14 @@ from urllib.parse import quote
 
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.errors import Gone, NoHead, ProviderError
+from rayinfra.lifecycle.errors import Forbidden, Gone, NoHead, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, JOB, STOPPED, JobState, Live
 from rayinfra.lifecycle.stamps import to_json
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
 UNFINISHED_IN_RAY = ("PENDING", "RUNNING")
+# The mark of a job that no client has started.
+UNATTENDED = "unattended"
 CLUSTER_LOST = "its cluster was deleted while it ran"
 _CAUSE = ". The cause: "
 
@@ -98,4 +100,11 @@ def _ask(store: Store, job: Live) -> str | None:
             store.ask_ray(cluster, f"{path}/stop", "POST")
     except NoHead:
         return None
+    except Forbidden:
+        # Only a client can grant the token of a job's own cluster, since the operator names that.
+        if not (UNATTENDED in job.marks and status.timed_out and cluster.controller == job.uid):
+            raise
+        if not cluster.deleting:
+            store.delete(cluster)
+        return "RUNNING"
     return str(info["status"]) if info else None

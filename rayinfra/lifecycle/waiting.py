@@ -11,16 +11,17 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import JOB, WAITING, JobState, Live
+from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.records import Outcome, run_of, stamp_of, write_record
 from rayinfra.lifecycle.stamps import Stamp, to_json
 from rayinfra.lifecycle.store import Store
 
 WAITING_FORMAT = 1
+TO_BE_RETRIED = "it failed, and will be retried"
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Waiting:
     declared: str = ""
     env: Mapping[str, str] = field(default_factory=dict)
     # By address, the outputs of jobs that it does not wait for.
-    outputs: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    outputs: Mapping[str, Values | None] = field(default_factory=dict)
     # For the job.
     marks: Mapping[str, str] = field(default_factory=dict)
     # Jobs of earlier runs and attempts. They end and go before this one starts.
@@ -84,7 +85,7 @@ def outcome_of(record: Live) -> Outcome:
     """The recorded outcome, in the states that earlier releases could not read if stored."""
     outcome, waiting = Outcome.of_record(record), Waiting.of(record)
     if waiting and next_attempt(job_stamp(record), outcome):
-        return replace(outcome, state=JobState.WAITING, message="it failed, and will be retried")
+        return replace(outcome, state=JobState.WAITING, message=TO_BE_RETRIED)
     if outcome.state.finished:
         return outcome
     if waiting and waiting.started == outcome.name:

@@ -83,6 +83,8 @@ class Planned(Change, ABC):
     guards: Live | None = None
     # Ray's ids of failed runs that it stops. They do not make a cluster busy.
     ends: frozenset[str] = frozenset()
+    # The records of waiting runs that are withdrawn before anything else is written.
+    overtakes: tuple[Live, ...] = ()
     # The addresses that it is about to start work on, and how long it waits for each to be ready.
     uses: Mapping[str, float] = field(factory=dict)
     before: Shape | None = None

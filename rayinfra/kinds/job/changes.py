@@ -59,6 +59,10 @@ class RunChange(JobChange):
     # The dependencies to store in the claim on its shared cluster.
     cluster_needs: tuple[str, ...]
     ignored: Ignored
+    # By address, the keys of the runs that have to succeed first.
+    upstream: Mapping[str, str]
+    # A digest of what is declared besides its identity.
+    declaration: Callable[[], str]
     diff: Diff = field(factory=Diff)
 
     @property

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from attrs import evolve
 
 from rayinfra.kinds.existing_cluster.planning import require_existing
-from rayinfra.kinds.job import identity, wording
+from rayinfra.kinds.job import identity, overtaking, wording
 from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import ObjectChange
@@ -37,6 +38,7 @@ FIELDS = {
     *("entrypoint", "working_dir", "runtime_env", "env", "image", "triggers", "depends_on"),
     *("labels", "annotations", "metadata", "deletion", "timeout", "start_timeout", "retries"),
 }
+UNSTARTED = (JobState.NOT_STARTED, JobState.WAITING, JobState.SKIPPED)
 _EPHEMERAL_SECONDS = 3600
 _PART_NAMES = {"working_dir": "its code", "depends_on": "a job that it depends on"}
 
@@ -60,7 +62,7 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
     notes = rendered.notes
     if job.retries and RETRIES not in rendered.native:
         stamp = replace(stamp, run=replace(run, retries_left=job.retries))
-        notes += ("its retries are submitted by apply, so they need an apply that is waiting",)
+        notes += (overtaking.RETRIES_NOTE,)
     on = job.cluster.address if isinstance(job.cluster, Resource) else None
     return NewRun(
         job.address,
@@ -81,12 +83,20 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
         ignored=ignored,
         zipped=context.zipped(job.address),
         cluster_needs=_cluster_needs(context, job),
+        upstream=_awaited(context, job),
+        declaration=partial(overtaking.declaration, context, job),
         **_ending(context, runs),
     )
 
 
 def _upstream(context: Context, job: Job) -> dict[str, str]:
     needs = map(context.planned.get, context.graph.needs[job.address])
+    return {need.address: need.run.key for need in needs if isinstance(need, RunChange)}
+
+
+def _awaited(context: Context, job: Job) -> dict[str, str]:
+    """With the jobs that it waits for only by way of another resource."""
+    needs = map(context.planned.get, overtaking.prerequisites(context, job.address))
     return {need.address: need.run.key for need in needs if isinstance(need, RunChange)}
 
 
@@ -103,7 +113,7 @@ def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run |
     ]
     if changed or job.address in context.options.replace:
         reason = f"{' and '.join(changed)} changed" if changed else "--replace"
-        if state not in (JobState.NOT_STARTED, JobState.FAILED, JobState.STOPPED):
+        if state not in (*UNSTARTED, JobState.FAILED, JobState.STOPPED):
             context.refuse_if_protected(
                 job.address, [stamp_of(runs.latest)], f"run it again ({reason})"
             )
@@ -113,6 +123,12 @@ def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run |
         return replace(
             again, attempt=previous.attempt
         ), "an earlier submission left neither a job nor an outcome"
+    if state is JobState.SKIPPED:
+        return replace(again, attempt=previous.attempt), f"it was skipped ({outcome.message})"
+    if state is JobState.WAITING and runs.waiting:
+        why = overtaking.why_overtaken(context, job, runs.waiting)
+        attempt = previous.attempt + (outcome.ended_at is not None)  # it waits to be retried
+        return (replace(again, attempt=attempt) if why else None), why
     if not state.finished and runs.job and _loses_its_cluster(context, runs.job):
         context.refuse_if_protected(job.address, [stamp_of(runs.job)], "take its cluster away")
         return again, "the cluster that it runs on is deleted"
@@ -225,7 +241,8 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
         live=live,
         needed=old.depends_on,
         wait=state is not JobState.SUCCEEDED,
-        swept=swept and live is not None and bool(diff.fields or not state.finished),
+        swept=bool(runs.waiting and not state.finished)
+        or (swept and live is not None and bool(diff.fields or not state.finished)),
         runs=runs,
         job=job,
         rendered=rendered,
@@ -235,6 +252,8 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
         ignored=ignored,
         zipped=context.zipped(job.address),
         cluster_needs=_cluster_needs(context, job),
+        upstream=_awaited(context, job),
+        declaration=partial(overtaking.declaration, context, job),
         diff=diff,
     )
 
@@ -267,5 +286,7 @@ def plan_removals(context: Context, address: str) -> Iterator[JobRemoval]:
     if runs.latest and runs.outcome:
         context.refuse_if_protected(address, [stamp_of(runs.latest)], "delete it")
         reason = context.removal_reason if runs.jobs else "only the record of its run is left"
+        if runs.outcome.state is JobState.WAITING:
+            reason = "it is waiting, and will not start"
         name = runs.outcome.name
         yield JobRemoval(address, Action.DELETE, name, reason, **_ending(context, runs))

@@ -5,8 +5,10 @@ from typing import Self
 
 from attrs import frozen
 
+from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.live import JOB, RECORD, JobState, Live
-from rayinfra.lifecycle.records import Outcome, record_name, run_of
+from rayinfra.lifecycle.records import Outcome, record_name, run_of, stamp_of
+from rayinfra.lifecycle.waiting import TO_BE_RETRIED, Waiting, outcome_of
 from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Backend
 
@@ -37,10 +39,17 @@ class Runs:
         return self.job or self.record
 
     @property
+    def waiting(self) -> Waiting | None:
+        """Set from when the latest run is handed over until it has ended for good."""
+        return Waiting.of(self.record)
+
+    @property
     def outcome(self) -> Outcome | None:
         if self.job is None:
-            return Outcome.of_record(self.record) if self.record else None
+            return outcome_of(self.record) if self.record else None
         outcome = Outcome.of_job(self.job)
+        if self.waiting and next_attempt(stamp_of(self.job), outcome):
+            return replace(outcome, state=JobState.WAITING, message=TO_BE_RETRIED)
         cut_short = self.job.deleting and not outcome.state.finished
         return replace(outcome, state=JobState.STOPPED) if cut_short else outcome
 

@@ -19,10 +19,12 @@ from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, Live
-from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of, write_record
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, JobState, Live
+from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of
 from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.starting import start
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.lifecycle.waking import awake
 from rayinfra.planning.plan import busy_error
 from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster
@@ -62,7 +64,7 @@ def delete_runs(step: Step, runs: Sequence[Live]) -> None:
 
 
 def submit(step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live]) -> Live | Outcome:
-    """The live job; or its outcome, if another apply has run it and it is gone already."""
+    """The live job; or its outcome, if another apply has run it or handed it over."""
     job = change.job
     end_runs(step, earlier)
     while True:
@@ -128,15 +130,32 @@ def _create(
     if change.code:
         size = bookkeeping.store_code(step, submission.bundle, change.zipped)
         submission = evolve(submission, bundle_size=size)
-    outcome = None if stamp.ephemeral else retry_conflicts(lambda: _announce(step, change, stamp))
-    if outcome and outcome.state.finished:
+    record = (
+        None if stamp.ephemeral else backend.get(RECORD, record_name(stamp.stack, stamp.address))
+    )
+    if record and (stored := Waiting.of(record)) and stored.key == change.run.key:
+        return Outcome(stamp.name, JobState.WAITING)
+    require_unchanged(change, stamp, record)
+    if (
+        record
+        and (outcome := Outcome.of_record(record)).name == stamp.name
+        and outcome.state.finished
+    ):
         return outcome
-    delete_runs(step, earlier)
+
     rendered = backend.dialect.render_job(job, submission)
+
+    def create() -> Live:
+        delete_runs(step, earlier)
+        return backend.create(rendered, {STAMP: stamp.encode()})
+
     try:
-        return admission.created(step, rendered, backend.create(rendered, {STAMP: stamp.encode()}))
+        started = start(backend, stamp, record, create)
     except Conflict:
-        return None  # a response was lost: the next round reads what it made
+        return None  # a response was lost, or another wrote first: the next round reads that
+    if started is None:
+        raise changed_meanwhile("another apply destroyed or replaced it")
+    return admission.created(step, rendered, started)
 
 
 def _ours(job: Live, stamp: Stamp) -> Live:
@@ -145,20 +164,14 @@ def _ours(job: Live, stamp: Stamp) -> Live:
     return job
 
 
-def _announce(step: Step, change: RunChange, stamp: Stamp) -> Outcome:
-    """Give the job's record to this submission, unless another apply has gone past the plan."""
+def require_unchanged(change: RunChange, stamp: Stamp, record: Live | None) -> None:
+    """The job's record may go to this submission, unless another apply has gone past the plan."""
     assert stamp.run
-    record = step.backend.get(RECORD, record_name(stamp.stack, stamp.address))
-    if record is not None:
-        outcome, recorded = Outcome.of_record(record), run_of(record)
-        if outcome.name == stamp.name:
-            return outcome
-        if recorded.order >= stamp.run.order:
-            raise changed_meanwhile("another apply submitted it")
-    elif change.runs.record is not None:
-        raise changed_meanwhile("another apply destroyed it")
-    write_record(step.backend, stamp, Outcome(stamp.name), record)
-    return Outcome(stamp.name)
+    if record is None:
+        if change.runs.record is not None:
+            raise changed_meanwhile("another apply destroyed it")
+    elif Outcome.of_record(record).name != stamp.name and run_of(record).order >= stamp.run.order:
+        raise changed_meanwhile("another apply submitted it")
 
 
 def remove(step: Step, change: JobChange, forget: bool) -> None:
