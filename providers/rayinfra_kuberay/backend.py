@@ -14,6 +14,7 @@ from functools import cache, cached_property, partial
 from attrs import evolve
 
 from rayinfra.provider import (
+    ABANDON,
     BUNDLE,
     CLUSTER,
     JOB,
@@ -30,7 +31,7 @@ from rayinfra.provider import (
     Target,
     retry_conflicts,
 )
-from rayinfra_kuberay import logs, obstacles
+from rayinfra_kuberay import logs, obstacles, rollouts
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
@@ -44,7 +45,7 @@ from rayinfra_kuberay.store.job_census import job_census, jobs_of
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
 from rayinfra_kuberay.surveyor import NamespaceSurveyor
-from rayinfra_kuberay.tunnel import ask_through_tunnel, tunnel
+from rayinfra_kuberay.tunnel import ask_through_tunnel, serve_tunnel, tunnel
 from rayinfra_kuberay.watching import Mirror, follow
 
 _SCHEMA_SECONDS = 30
@@ -100,7 +101,7 @@ class KubeRayBackend(KubernetesStore):
             with contextlib.suppress(Gone):
                 # Unlike the CRDs, this can be read with only a namespaced Role.
                 features = Features.of_openapi(self.api.call("GET", "/openapi/v3/apis/ray.io/v1"))
-                if all(features.schemas.values()):
+                if features.schemas["RayCluster"] and features.schemas["RayJob"]:
                     return features
             for kind in (CLUSTER, JOB):
                 self.list(kind)  # says so if KubeRay is not installed
@@ -115,6 +116,8 @@ class KubeRayBackend(KubernetesStore):
         for verb, kind in needs:
             resource = self.resource(kind)
             group = resource.api_version.rpartition("/")[0]
+            if verb == ABANDON:
+                verb, resource = "patch", resource._replace(plural=f"{resource.plural}/status")
             # Marks are patched, and bodies are put.
             verbs = ["patch"] if verb == "update" else [verb]
             verbs += ["update"] * (verb == "update" and kind not in RECORD_KINDS)
@@ -266,6 +269,12 @@ class KubeRayBackend(KubernetesStore):
         permission = Permission("get", "", "pods/portforward", self.namespace)
         require(self.api, [permission], f"a tunnel to cluster {cluster.name}")
         return tunnel(self._client, self, cluster, port)
+
+    def abandon_rollout(self, service: Live, body: Body, marks: Mapping[str, str]) -> Live:
+        return rollouts.abandon(self, self.update, service, body, marks)
+
+    def serve_tunnel(self, service: Live) -> AbstractContextManager[str]:
+        return serve_tunnel(self._client, self, service.name)
 
     def close(self) -> None:
         self._closed.set()

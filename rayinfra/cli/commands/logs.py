@@ -14,7 +14,7 @@ from rayinfra.cli.output import log_text
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
 @where_options
 def logs(where: Where, job: str, follow: bool) -> None:
-    """Print a job's log."""
+    """Print the logs of a service's replicas, or a job's log."""
     stack = where.stack()
     lines = stack.logs(job, follow=True) if follow else stack.logs(job).split("\n")[:-1]
     for line in without_ticks(lines):

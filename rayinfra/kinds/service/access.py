@@ -3,8 +3,10 @@
 import queue
 import threading
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, contextmanager, suppress
 from urllib.parse import urlencode, urlsplit
+
+from attrs import evolve
 
 from rayinfra.kinds.service import health
 from rayinfra.lifecycle.errors import ProviderError
@@ -30,9 +32,13 @@ def find(backend: Backend, name: str) -> tuple[Live, Live]:
     return service, cluster
 
 
-def endpoint(backend: Backend, name: str) -> AbstractContextManager[str]:
+@contextmanager
+def tunnel(backend: Backend, name: str, port: int) -> Iterator[Connection]:
+    """To the dashboard, at `port` if that is given, and to the endpoint."""
     assert isinstance(backend, RunsServices)
-    return backend.serve_tunnel(find(backend, name)[0])
+    service, cluster = find(backend, name)
+    with backend.tunnel(cluster, port) as connection, backend.serve_tunnel(service) as url:
+        yield evolve(connection, url=url)
 
 
 def log_lines(backend: Backend, name: str, follow: bool) -> Iterator[str]:
