@@ -20,7 +20,7 @@ from rayinfra.cli.output import say
 )
 @where_options
 def dashboard(where: Where, cluster: str, port: int, show_token: bool) -> None:
-    """Open a local tunnel to a cluster's dashboard, or to that of a job's or a service's cluster."""
+    """Open a local tunnel to the dashboard of a cluster, a job or a service."""
     with where.stack().dashboard(cluster, port=port) as connection:
         say(f"The dashboard of {connection.name} is at {connection.dashboard_url}")
         if connection.url:
