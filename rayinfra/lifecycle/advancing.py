@@ -15,7 +15,7 @@ from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.launching import Launch
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
-from rayinfra.lifecycle.outputs import Values, latest
+from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.records import (
     Outcome,
     record_name,
@@ -163,7 +163,7 @@ class _Pass:
             upstream = self._read(address)
             state = outcome_of(upstream).state if upstream and run_of(upstream).key == key else None
             if upstream and state is JobState.SUCCEEDED:
-                outputs[address] = latest(upstream)
+                outputs[address] = Outcome.of_record(upstream).outputs
             elif upstream and state and self._may_yet_succeed(upstream, state):
                 return False
             else:

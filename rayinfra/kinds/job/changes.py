@@ -9,7 +9,7 @@ from rayinfra.capacity.usage import Use
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import waits_for_a_job
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, RECORD, SIZE, STAMP, JobState
-from rayinfra.lifecycle.records import Outcome, run_of
+from rayinfra.lifecycle.records import Outcome, owes_outputs, run_of
 from rayinfra.lifecycle.stamps import WORKERS, Run, Stamp
 from rayinfra.planning.changes import CREATES, Action, Planned, policies
 from rayinfra.planning.context import Context
@@ -20,6 +20,7 @@ from rayinfra.protocols import Body, Dialect, Rendered, Submission
 from rayinfra.resources.clusters import Cluster
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job
+from rayinfra.resources.outputs import Output
 
 # A cluster that stays for longer after its job is counted beside the jobs that follow.
 _SOON_SECONDS = 300
@@ -123,7 +124,12 @@ class NewRun(RunChange):
         yield from dialect.export(rendered, {STAMP: self.stamp.encode()})
 
     def left_undone(self) -> Iterable[str]:
-        return [*super().left_undone(), *waits_for_a_job(self.stamp)]
+        unset = [
+            f"lacks {name}, as plain YAML cannot hold the output of {value.address}"
+            for name, value in self.job.env.items()
+            if isinstance(value, Output)
+        ]
+        return [*super().left_undone(), *waits_for_a_job(self.stamp), *unset]
 
 
 class KeptRun(RunChange):
@@ -132,7 +138,9 @@ class KeptRun(RunChange):
         """It succeeded with nobody waiting."""
         if self.live is None or self.live.job.state is not JobState.SUCCEEDED:
             return False
-        return self.runs.record is None or not Outcome.of_record(self.runs.record).state.finished
+        record = self.runs.record
+        recorded = record and Outcome.of_record(record).state is JobState.SUCCEEDED
+        return not recorded or owes_outputs(self.live, record)
 
     def builds(self, used: bool) -> bool:
         return super().builds(used) or self.unrecorded

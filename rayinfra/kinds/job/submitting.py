@@ -14,6 +14,7 @@ from rayinfra.applying.step import Step
 from rayinfra.kinds.busy_check import require_idle
 from rayinfra.kinds.cluster.steps import until_ready
 from rayinfra.kinds.job.changes import JobChange, RunChange
+from rayinfra.kinds.job.outputs import with_outputs
 from rayinfra.kinds.job.waiting import until_settled
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
@@ -124,6 +125,7 @@ def _create(
             return None
         if change.swept and backend.reaper:
             backend.reaper.admit(cluster.name, cluster.body)
+    job = evolve(job, env=with_outputs(backend, step.stack, job.env))
     submission = evolve(change.submission, name=stamp.name)
     if cluster:
         submission = evolve(submission, cluster_name=cluster.name, cluster_body=cluster.body)
