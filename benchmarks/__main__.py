@@ -14,6 +14,8 @@ def main():
     options = _options()
     runs = options.runs or (1 if options.quick else 3)
     names = [name for name in ROWS if name in (options.names or ROWS)]
+    for name in names:
+        ROWS[name].install()
     figures, broken = [], False
     for mode, group in itertools.groupby(names, key=lambda name: ROWS[name].mode):
         with tempfile.TemporaryDirectory(prefix="rayinfra-benchmark-") as folder:

@@ -1,4 +1,4 @@
-"""The requests that rayinfra made, as the API server logged them."""
+"""The requests that rayinfra and its reaper made, as the API server logged them."""
 
 import json
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ class Audit:
                 file.seek(self._offset if path.stat().st_ino == self._inode else 0)
                 for line in file:
                     whole = line.startswith(b'{"kind"') and line.endswith(b"\n")
-                    if whole and b'"userAgent":"rayinfra/' in line:
+                    if whole and b'"userAgent":"rayinfra' in line:
                         event = json.loads(line)
                         found[event["auditID"]] = _request(event)  # a watch is logged twice
         return list(found.values())

@@ -32,7 +32,7 @@ class Run:
 def environment():
     """Stack files import from `benchmarks`, and an installed rayinfra has its bytecode cached."""
     kept = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
-    return {**kept, "PYTHONPATH": str(CHECKOUT)}
+    return {**kept, "PYTHONPATH": f"{CHECKOUT}:{CHECKOUT}/providers"}
 
 
 def timed(*command):

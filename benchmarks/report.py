@@ -42,14 +42,15 @@ def read(path):
 
 
 def markdown(figures, quick):
-    verdicts = {True: "met", False: "**MISSED**", None: ""}
     rows = [
-        ["Work", "rayinfra", "Against", "Ratio", "Target", "Result", "Runs"],
-        ["---"] * 7,
-        *([f.work, f.ours, f.peer, f.ratio, f.target, verdicts[f.met], f.runs] for f in figures),
+        ["Work", "rayinfra", "Against", "Ratio", "Runs"],
+        ["---"] * 5,
+        *([f.work, f.ours, f.peer, f.ratio, f.runs] for f in figures),
     ]
     lines = [f"| {' | '.join(cells)} |" for cells in rows]
     lines += ["", "Times are medians of whole processes.", machine.hardware(), machine.versions()]
+    if missed := [figure for figure in figures if figure.met is False]:
+        lines += ["", *(f"MISSED: {figure.work} (target: {figure.target})" for figure in missed)]
     if quick:
         lines += ["", "A quick run: the targets are meant for the full sizes."]
     return "\n".join(lines)

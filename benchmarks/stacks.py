@@ -4,6 +4,7 @@ from rayinfra import Cluster, ClusterSpec, Head, Job, SharedCluster, Stack, Work
 from rayinfra_kuberay import KubeRay
 from tests.support import specs
 
+ELSEWHERE = {"managedBy": "kueue.x-k8s.io/multikueue"}
 SHORT_COMMAND = "expr 123456 + 654321"
 SHORT_OUTPUT = "777777"
 
@@ -25,8 +26,11 @@ def _distinct_spec(number):
     )
 
 
-def fleet(namespace, count):
-    clusters = [Cluster(f"c{number}", _distinct_spec(number)) for number in range(count)]
+def fleet(namespace, count, chained=False):
+    clusters = []
+    for number in range(count):
+        needs = clusters[-1:] if chained else []
+        clusters.append(Cluster(f"c{number}", _distinct_spec(number), depends_on=needs))
     return Stack("fleet", clusters, KubeRay(namespace=namespace))
 
 
@@ -56,3 +60,14 @@ def idle_clusters(namespace, count, idle_ttl):
     spec = specs.unschedulable_spec(specs.group("a", replicas=0), specs.group("b", replicas=0))
     clusters = [Cluster(f"c{number}", spec, idle_ttl=idle_ttl) for number in range(count)]
     return Stack("idle", clusters, KubeRay(namespace=namespace))
+
+
+def detached(namespace, count, chained=False):
+    """The operator leaves them alone."""
+    pool, jobs = SharedCluster("pool", specs.spec(overrides=ELSEWHERE), count=2), []
+    for number in range(count):
+        needs = jobs[-1:] if chained else []
+        jobs.append(
+            Job(f"j{number}", f"echo {number}", pool, depends_on=needs, overrides=ELSEWHERE)
+        )
+    return Stack("detached", jobs, KubeRay(namespace=namespace))

@@ -3,19 +3,25 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks.rows import code_folder, fleet, imports, reaper, scale, short_job, waiting
+from benchmarks import tofu
+from benchmarks.rows import code_folder, detached, fleet, imports, reaper, scale, short_job, waiting
 from tests.sandbox.layout import Mode
 
 
 class Row(NamedTuple):
     mode: Mode
     measure: Callable
+    # Called outside the sandbox, which has no route to a registry.
+    install: Callable = lambda: None
 
 
 # Neighbours with one mode share a sandbox, so rows that leave much behind come last in theirs.
 ROWS = {
+    "plan-10": Row(Mode.CONTROL_PLANE_ONLY, fleet.small_empty_plan),
+    "plan-10-chained": Row(Mode.CONTROL_PLANE_ONLY, fleet.chained_empty_plan),
+    "tofu": Row(Mode.CONTROL_PLANE_ONLY, fleet.against_tofu, tofu.install),
+    "plan-100": Row(Mode.CONTROL_PLANE_ONLY, fleet.medium_empty_plan),
     "plan-1000": Row(Mode.CONTROL_PLANE_ONLY, fleet.large_empty_plan),
-    "plan-100": Row(Mode.CONTROL_PLANE_ONLY, fleet.small_empty_plan),
     "requests": Row(Mode.CONTROL_PLANE_ONLY, fleet.requests),
     "wide": Row(Mode.CONTROL_PLANE_ONLY, scale.wide),
     "deep": Row(Mode.CONTROL_PLANE_ONLY, scale.deep),
@@ -25,5 +31,7 @@ ROWS = {
     "imports": Row(Mode.NO_KUBERNETES, imports.measure),
     "job-local": Row(Mode.NO_KUBERNETES, short_job.local),
     "job-kuberay": Row(Mode.FULL, short_job.kuberay),
+    "hand-off": Row(Mode.FULL, detached.hand_off),
+    "detached-sweep": Row(Mode.FULL, detached.sweep),
     "reaper": Row(Mode.FULL, reaper.measure),
 }

@@ -3,22 +3,41 @@
 import functools
 import re
 
-from benchmarks import stacks
+from benchmarks import stacks, tofu
 from benchmarks.audit import Audit
 from benchmarks.processes import interleaved, require, timed
 from benchmarks.report import Figure, comparison
 
 
 def large_empty_plan(bench):
-    yield _empty_plan(bench, bench.size(1000), speed_up=6)
+    yield _empty_plan(bench, bench.size(1000), speed_up=10)
+
+
+def medium_empty_plan(bench):
+    yield _empty_plan(bench, bench.size(100), speed_up=2.5)
 
 
 def small_empty_plan(bench):
-    yield _empty_plan(bench, bench.size(100), speed_up=1.5)
+    yield _empty_plan(bench, bench.size(10), slowdown=2.5)
 
 
-def _empty_plan(bench, count, speed_up):
-    own, stack = _applied(bench, count)
+def chained_empty_plan(bench):
+    yield _empty_plan(bench, bench.size(10), chained=True, slowdown=2.5)
+
+
+def against_tofu(bench):
+    count = bench.size(10)
+    _, stack = _applied(bench, count, False)
+    other = bench.new_namespace()
+    project = tofu.Project(bench.new_path(), _manifests(bench, count), other.namespace)
+    _require_clusters(other, count)
+    ours, theirs = interleaved(bench.runs, lambda: _plan(stack), project.empty_plan)
+    peer = f"`tofu plan` {tofu.VERSION}, with `kubernetes_manifest` {tofu.PROVIDER_VERSION}"
+    yield comparison(f"Empty plan, {count} clusters", ours, peer, theirs, speed_up=35)
+
+
+def _empty_plan(bench, count, chained=False, **target):
+    own, stack = _applied(bench, count, chained)
     other, manifests = bench.new_namespace(), _manifests(bench, count)
     _kubectl("apply", other, manifests)
     require(_specs(own) == _specs(other), "kubectl's clusters differ from rayinfra's")
@@ -26,8 +45,8 @@ def _empty_plan(bench, count, speed_up):
     ours, theirs = interleaved(
         bench.runs, lambda: _plan(stack), lambda: _kubectl("diff", other, manifests)
     )
-    work = f"Empty plan, {count:,} clusters"
-    return comparison(work, ours, "`kubectl diff --server-side`", theirs, speed_up=speed_up)
+    work = f"Empty plan, {count:,} clusters" + ", each depending on the last" * chained
+    return comparison(work, ours, "`kubectl diff --server-side`", theirs, **target)
 
 
 def requests(bench):
@@ -43,7 +62,7 @@ def requests(bench):
 
 
 def _count_requests(bench, count):
-    _, stack = _applied(bench, count)
+    _, stack = _applied(bench, count, False)
     audit = Audit()
     _plan(stack)
     made = audit.requests()
@@ -74,9 +93,11 @@ def create(bench):
 
 
 @functools.cache
-def _applied(bench, count):
+def _applied(bench, count, chained):
     kubectl = bench.new_namespace()
-    stack = bench.stack_file(stacks.fleet, namespace=kubectl.namespace, count=count)
+    stack = bench.stack_file(
+        stacks.fleet, namespace=kubectl.namespace, count=count, chained=chained
+    )
     _apply(stack)
     _require_clusters(kubectl, count)
     return kubectl, stack

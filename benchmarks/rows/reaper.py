@@ -4,14 +4,12 @@ import re
 import time
 from pathlib import Path
 
-import psutil
-
 from benchmarks import stacks
 from benchmarks.processes import require, timed
 from benchmarks.report import Figure
+from benchmarks.traffic import REAPER, reaper_process
 from tests.sandbox.waiting import wait_for
 
-_REAPER = "--selector=app.kubernetes.io/name=rayinfra-reaper"
 _KEEPING_SECONDS = 10
 
 
@@ -26,14 +24,14 @@ def measure(bench):
 
     def until_all(action):
         def logged():
-            log = kubectl("logs", _REAPER, "--tail=-1", check=False)
+            log = kubectl("logs", REAPER, "--tail=-1", check=False)
             return len(set(re.findall(rf" {action} \S+ (c\d+):", log))) == count
 
         wait_for(logged, f"the reaper to {action} {count} clusters", timeout=240, interval=1)
 
     apply("1h")
     until_all("keep")
-    process = _reaper_process(kubectl)
+    process = reaper_process(kubectl)
     time.sleep(_KEEPING_SECONDS)
     keeping = _peak_mib(process)
     apply("1s")
@@ -46,17 +44,6 @@ def measure(bench):
         target="under 64 MiB",
         met=peak < 64,
     )
-
-
-def _reaper_process(kubectl):
-    (pod,) = kubectl.json("get", "pods", _REAPER)["items"]
-    (process,) = (
-        process
-        for process in psutil.process_iter(["cmdline"])
-        if "/code/reaper.pyz" in (process.info["cmdline"] or ())
-        and process.environ().get("HOSTNAME") == pod["metadata"]["name"]
-    )
-    return process
 
 
 def _peak_mib(process):

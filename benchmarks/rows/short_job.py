@@ -56,7 +56,8 @@ def kuberay(bench):
         )
         (_,) = kubectl.json("get", "rayclusters")["items"]
         work = "A short job on a warm shared cluster, on KubeRay"
-        yield comparison(work, warm, "`kubectl create`, `kubectl wait`", theirs, slowdown=1.2)
+        peer = "`kubectl create` and `wait`, with KubeRay's own submitter"
+        yield comparison(work, warm, peer, theirs, speed_up=1)
 
         cold = []
         for number in range(max(1, bench.runs // 2)):
@@ -66,10 +67,11 @@ def kuberay(bench):
 
 
 def _create_and_wait(bench, kubectl, model):
-    """The RayJob that rayinfra made, under a new name."""
+    """A plain RayJob on the cluster of rayinfra's."""
     name, manifest = f"peer-{secrets.token_hex(3)}", bench.new_path(".json")
     job = {"apiVersion": model["apiVersion"], "kind": "RayJob", "metadata": {"name": name}}
-    manifest.write_text(json.dumps({**job, "spec": model["spec"]}))
+    spec = {key: model["spec"][key] for key in ("entrypoint", "clusterSelector")}
+    manifest.write_text(json.dumps({**job, "spec": spec}))
     where = [f"--namespace={kubectl.namespace}", f"--filename={manifest}"]
     create = shlex.join(["kubectl", "create", *where])
     complete = "--for=jsonpath={.status.jobDeploymentStatus}=Complete"
