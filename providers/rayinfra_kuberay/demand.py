@@ -14,6 +14,7 @@ from rayinfra.provider import (
     Body,
     Container,
     Demand,
+    JobState,
     Live,
     Phase,
     Pod,
@@ -58,8 +59,13 @@ def demand_of(stored: Rendered | Live) -> Demand:
         )
     if stored.kind == "reaper":
         return _reaper()
-    in_another_namespace = "@" in stored.kind
-    return Demand() if in_another_namespace else _of_body(stored.body, isinstance(stored, Live))
+    if "@" in stored.kind:
+        return Demand()  # it is in another namespace
+    demand = _of_body(stored.body, isinstance(stored, Live))
+    if isinstance(stored, Live) and stored.job_status:
+        state = stored.job.state
+        return evolve(demand, pods=()) if state.finished or state is JobState.QUEUED else demand
+    return demand
 
 
 def _reaper() -> Demand:
@@ -82,8 +88,7 @@ def _of_body(body: Body, live: bool) -> Demand:
     pods: list[Pods] = []
     cluster, objects = None, Counter({_count_key(body): 1})
     if kind == "ray.io/v1/RayJob":
-        ended = dig(body, "status", "jobDeploymentStatus") in ("Complete", "Failed", "Suspended")
-        if has_submitter_pod(dict(spec)) and not ended:
+        if has_submitter_pod(dict(spec)):
             template = dig(spec, "submitterPodTemplate", "spec") or {"containers": [_SUBMITTER]}
             pod = pod_of(template)
             containers = tuple(evolve(container, overhead=True) for container in pod.containers)
