@@ -29,6 +29,7 @@ from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import Head, SecretRef, Submitter, WorkerGroup
 from rayinfra.resources.services import Application, Service
 from rayinfra.resources.variables import var
+from rayinfra.resources.volumes import Volume
 from rayinfra.stack import Stack
 from rayinfra.status import ResourceStatus, Status
 
@@ -74,6 +75,7 @@ __all__ = [
     "Status",
     "Submitter",
     "Unreachable",
+    "Volume",
     "WorkerGroup",
     "__version__",
     "load",

@@ -140,7 +140,7 @@ class Planner:
                 backend.dialect,
                 options,
                 changes,
-                graph.needs,
+                graph.order,
                 _surveyed(backend, Assessment(context, changes, room, self._parallelism)),
                 emptied,
                 untidy,

@@ -22,6 +22,7 @@ from rayinfra.lifecycle.store import Store
 from rayinfra.resources.clusters import Cluster, SharedCluster
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.references import Reference, references
 
 Body = Mapping[str, Any]
 # The keys that lead to a value in a body. An item of a list is "[its name]", or else "[0]".
@@ -318,3 +319,8 @@ def demand_of(dialect: Dialect, stored: Rendered | Live) -> Demand:
     if isinstance(stored, Live):
         return Demand.of_shape(stored.cluster.shape) if stored.cluster_status else Demand()
     return Demand(cluster=Demand.of_shape(stored.shape) if stored.shape else None)
+
+
+def references_of(dialect: Dialect, body: Body) -> set[Reference]:
+    """A dialect whose bodies do not name objects as Kubernetes does has `references` of its own."""
+    return set(getattr(dialect, "references", references)(body))

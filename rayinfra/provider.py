@@ -49,6 +49,8 @@ from rayinfra.resources.jobs import (
     stages,
 )
 from rayinfra.resources.manifests import (
+    CLAIM,
+    CLAIM_KIND,
     SECRET_KIND,
     Manifest,
     manifest_body,
@@ -68,8 +70,10 @@ from rayinfra.resources.pods import (
     sizes,
     start_params,
 )
+from rayinfra.resources.references import NAMED_KINDS, references
 from rayinfra.resources.services import CODE_URI, IN_PLACE, Application, Service
 from rayinfra.resources.units import amount, seconds
+from rayinfra.resources.volumes import Volume, VolumeClaim, VolumePath, mounted
 from rayinfra.service_protocols import ABANDON, Release, ServiceDialect, ServiceParts
 from rayinfra.stack import Stack
 from rayinfra.yaml_text import to_yaml

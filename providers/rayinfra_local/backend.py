@@ -14,6 +14,7 @@ from threading import Event
 
 from rayinfra.provider import (
     BUNDLE,
+    CLAIM_KIND,
     CLUSTER,
     JOB,
     SERVICE,
@@ -64,6 +65,10 @@ class LocalBackend(LocalStore):
         """There are no permissions but the folder's, which the first write meets."""
 
     def create(self, rendered: Rendered, marks: Mapping[str, str]) -> Live:
+        if rendered.kind == CLAIM_KIND:
+            with self.folder.explaining():
+                self.folder.make()
+                self.folder.volume(rendered.name).mkdir(parents=True, exist_ok=True)
         return self._create(
             rendered.kind, rendered.name, _own(rendered.body), marks, environment.capture()
         )

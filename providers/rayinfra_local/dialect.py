@@ -28,6 +28,7 @@ from rayinfra.provider import (
     SharedCluster,
     Submission,
     Submitter,
+    VolumeClaim,
     manifest_body,
     manifest_kind,
     nodes,
@@ -78,6 +79,9 @@ class LocalDialect:
 
     def render_manifest(self, manifest: Manifest) -> Rendered:
         kind, body = manifest_kind(manifest), manifest_body(manifest)
+        if isinstance(manifest, VolumeClaim):
+            note = "a folder on this machine, of any size: only as a value in env has it a path"
+            return Rendered(kind, manifest.name, body, notes=(note,))
         if kind != SECRET_KIND:
             note = "stored, but without effect on this machine"
             return Rendered(kind, manifest.name, body, notes=(note,))
@@ -96,6 +100,9 @@ class LocalDialect:
             except ValueError as error:
                 who = f"worker group {role['name']}" if "name" in role else "head"
                 raise DeclarationError(f"{rendered.kind} {rendered.name}: {who}: {error}") from None
+
+    def references(self, body: Body) -> Iterable[tuple[str, str]]:
+        return () if "apiVersion" in body else specs.references_in(body)
 
     def demand(self, stored: Rendered | Live) -> Demand:
         return demand_of(stored)

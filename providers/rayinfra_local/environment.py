@@ -118,10 +118,13 @@ def for_job(captured: Mapping[str, str], cluster: Body) -> dict[str, str]:
 
 def resolve(database: Database, body: Body) -> dict[str, str]:
     """The `env` of a role or a job, with its Secrets read."""
-    return {
-        name: _secret(database, name, *value) if source == specs.SECRET else value[0]
-        for name, (source, *value) in (body.get("env") or {}).items()
-    }
+    return {name: _value(database, name, *value) for name, value in (body.get("env") or {}).items()}
+
+
+def _value(database: Database, variable: str, source: str, first: str, *rest: str) -> str:
+    if source == specs.VOLUME:
+        return str(database.folder.volume(first))
+    return _secret(database, variable, first, *rest) if source == specs.SECRET else first
 
 
 def _secret(database: Database, variable: str, name: str, key: str) -> str:

@@ -47,6 +47,9 @@ class Folder:
     def bundle(self, uid: str) -> Path:
         return self.path / "bundles" / f"{uid}.zip"
 
+    def volume(self, name: str) -> Path:
+        return self.path / "volumes" / name
+
     def make(self) -> None:
         for path in (self.path, self.job_log("").parent, self.bundle("").parent):
             path.mkdir(mode=0o700, parents=True, exist_ok=True)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from attrs import evolve
+
 from rayinfra.provider import (
+    CLAIM,
     Body,
     ClusterSpec,
     Group,
@@ -14,6 +17,7 @@ from rayinfra.provider import (
     SecretRef,
     Shape,
     Submission,
+    VolumePath,
     WorkerGroup,
     amount,
     auth_mode,
@@ -21,16 +25,18 @@ from rayinfra.provider import (
     bounds,
     collecting,
     is_gpu,
+    mounted,
     ray_runtime_env,
+    references,
     seconds,
     sizes,
     start_params,
     with_collector,
 )
 
-# An env value is [TEXT, text] or [SECRET, name, key]. A plan compares such a list as one value,
-# and so tells an empty text from none.
-TEXT, SECRET = "text", "secret"
+# An env value is [TEXT, text], [SECRET, name, key] or [VOLUME, name]. A plan compares such a list
+# as one value, and so tells an empty text from none.
+TEXT, SECRET, VOLUME = "text", "secret", "volume"
 
 
 def cluster_body(spec: ClusterSpec, live_auth: str | None = None) -> dict[str, Any]:
@@ -72,22 +78,39 @@ def _role(role: Node, spec: ClusterSpec) -> dict[str, Any]:
         "container_name": role.container_name,
         "pod_template": dict(role.pod_template),
         "overrides": dict(role.overrides),
+        "volumes": [volume.name for volume in mounted(spec.volumes, role.volumes)],
     }
     return {key: value for key, value in body.items() if value}
 
 
-def _env(env: Mapping[str, str | SecretRef]) -> dict[str, list[str]]:
-    return {
-        name: [SECRET, value.name, value.key] if isinstance(value, SecretRef) else [TEXT, value]
-        for name, value in env.items()
-    }
+def _env(env: Mapping[str, object]) -> dict[str, list[str]]:
+    return {name: _env_value(value) for name, value in env.items()}
+
+
+def _env_value(value: object) -> list[str]:
+    if isinstance(value, SecretRef):
+        return [SECRET, value.name, value.key]
+    return [VOLUME, value.volume.name] if isinstance(value, VolumePath) else [TEXT, str(value)]
+
+
+def references_in(body: Body) -> Iterator[tuple[str, str]]:
+    cluster = body.get("own_cluster") or body
+    for holder in (body, *roles(cluster)):
+        yield from ((CLAIM, name) for name in holder.get("volumes") or ())
+        for source, name, *_ in (holder.get("env") or {}).values():
+            if source != TEXT:
+                yield "Secret" if source == SECRET else CLAIM, name
+    yield from references(body)
 
 
 def job_body(job: Job, submission: Submission) -> dict[str, Any]:
+    # These are known only on the machine.
+    late = {k: v for k, v in job.env.items() if isinstance(v, SecretRef | VolumePath)}
+    job = evolve(job, env={k: v for k, v in job.env.items() if k not in late}) if late else job
     body: dict[str, Any] = {
         "entrypoint": collecting(job.entrypoint, job.outputs),
         "runtime_env": with_collector(ray_runtime_env(job), job.outputs),
-        "env": _env({k: value for k, value in job.env.items() if isinstance(value, SecretRef)}),
+        "env": _env(late),
         "bundle": submission.bundle,
     }
     if job.outputs:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import secrets
+import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -13,6 +14,7 @@ from attrs import asdict
 
 from rayinfra.provider import (
     BUNDLE,
+    CLAIM_KIND,
     CLUSTER,
     JOB,
     RECORD,
@@ -116,6 +118,8 @@ class LocalStore:
 
     def delete(self, live: Live) -> None:
         with self._editing(live) as row:
+            if row.kind == CLAIM_KIND and (folder := self.folder.volume(row.name)).exists():
+                shutil.rmtree(folder)
             if row.kind in (CLUSTER, JOB) or services.runs(row):
                 row.deleting = True
             else:

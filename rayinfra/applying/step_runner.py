@@ -137,9 +137,10 @@ class StepRunner:
                 return Ending.UNFINISHED
             if not quiet:
                 took = format_duration(time.monotonic() - began)
-                events.emit(
-                    EventKind.DONE, change.address, f"{state if runs else done} after {took}"
-                )
+                said = f"{state if runs else done} after {took}"
+                if change.action is Action.DELETE and change.address in self._results:
+                    said = self._results[change.address].message or said
+                events.emit(EventKind.DONE, change.address, said)
         except Detached:
             return Ending.UNFINISHED
         except Exception as error:  # the other branches go on, whatever this was

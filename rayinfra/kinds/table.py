@@ -7,7 +7,7 @@ from attrs import frozen
 
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Steps
-from rayinfra.kinds import busy_check
+from rayinfra.kinds import busy_check, in_use
 from rayinfra.kinds.cluster import planning as cluster
 from rayinfra.kinds.cluster import status as cluster_status
 from rayinfra.kinds.cluster import steps as cluster_steps
@@ -30,12 +30,15 @@ from rayinfra.kinds.service import steps as service_steps
 from rayinfra.kinds.shared_cluster import planning as shared
 from rayinfra.kinds.shared_cluster import status as shared_status
 from rayinfra.kinds.shared_cluster import steps as shared_steps
+from rayinfra.kinds.volume import planning as volume
+from rayinfra.kinds.volume import steps as volume_steps
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.walk import C, D, Planning, R
 from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.services import Service
+from rayinfra.resources.volumes import Volume
 from rayinfra.status import ResourceStatus, View
 
 
@@ -104,18 +107,24 @@ _SERVICE = Kind[Service, service.ServiceChange, service.ServiceRemoval](
     ),
     service_status.describe,
 )
+_VOLUME = Kind[Volume, volume.VolumeChange, ObjectRemoval](
+    Planning(Volume, volume.plan, volume.plan_removals),
+    Steps((volume.VolumeChange,), volume_steps.build, tear_down),
+    lambda view, address: (),  # its claim is described as a manifest
+)
 KINDS: list[Kind[Any, Any, Any]] = [
     _JOB,
     _CLUSTER,
     _SHARED_CLUSTER,
     _EXISTING_CLUSTER,
     _MANIFEST,
+    _VOLUME,
     _SERVICE,
 ]
 
 PLANNING = [kind.planning for kind in KINDS]
 STEPS = [*(kind.steps for kind in KINDS), Steps((reaper.ReaperChange,), reaper_steps.build, _never)]
 # Passes over a whole plan that may ask the target, in order.
-REVIEWS = (busy_check.with_activity, reaper.with_reaper)
+REVIEWS = (busy_check.with_activity, in_use.with_users, reaper.with_reaper)
 # A claim that has expired, or a reaper that someone has installed, leaves a saved plan less to do.
 LAPSING = ("reaper.", "shared_cluster.")

@@ -6,10 +6,12 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from rayinfra.resources.arguments import arguments
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.contents import Contents, contents
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import SecretRef
+from rayinfra.resources.references import address_of_reference, foundations, references
 
 # Imported where it is used, so that `import rayinfra` and `--help` stay quick.
 if TYPE_CHECKING:
@@ -40,12 +42,41 @@ class Graph:
                 f"dependency cycle: {' -> '.join([*cycle, cycle[0]])}. Each depends on the next; "
                 "remove one of these from depends_on."
             ) from None
+        # What others can refer to by name, as a pod does to a ConfigMap.
+        self.referable = {a for a, held in self.contents.items() if held.manifests}
+        if self.referable:
+            self._follow_references()
         self._drawn = list(self._edges.edges)
         # By a resource that `defers`: the work that it runs later, each after what it needs.
         self.deferred = {a: self._defer(a) for a in found if self.contents[a].defers}
         applied = self.with_dependencies(self.listed) if self.deferred else found
         # The work that no apply runs.
         self.dormant = frozenset(address for address in found if address not in applied)
+
+    @property
+    def order(self) -> Mapping[str, Sequence[str]]:
+        """What comes before each address: its `needs`, which are stored, and what it refers to."""
+        return {address: tuple(self._edges.predecessors(address)) for address in self.resources}
+
+    def _follow_references(self) -> None:
+        """`depends_on` wins, where it says the opposite."""
+        import networkx as nx
+
+        edges = [
+            (first, address)
+            for address, declared in zip(
+                self.resources, map(arguments, self.resources.values()), strict=True
+            )
+            for first in map(address_of_reference, (*references(declared), *foundations(declared)))
+            if first in self.referable and not self._edges.has_edge(first, address)
+        ]
+        self._edges.add_edges_from(edges)
+        if not nx.is_directed_acyclic_graph(self._edges):
+            self._edges.remove_edges_from(edges)
+            for first, then in edges:
+                if not nx.has_path(self._edges, then, first):
+                    self._edges.add_edge(first, then)
+        self.resources = {a: self.resources[a] for a in nx.topological_sort(self._edges)}
 
     def _defer(self, address: str) -> tuple[str, ...]:
         """Have it need what its work needs, in place of that work."""

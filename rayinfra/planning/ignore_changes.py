@@ -13,7 +13,7 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import GPU_RESOURCE, WorkerGroup
 
 _EVERYTHING = ("*", "all")
-NOT_FIELDS = {"name", "spec", "adopt", "ignore_changes", "prevent_destroy"}
+NOT_FIELDS = {"name", "spec", "adopt", "ignore_changes", "prevent_destroy", "volumes"}
 ROLE_FIELDS = {field.name for field in fields(WorkerGroup)} - NOT_FIELDS
 
 

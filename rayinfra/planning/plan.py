@@ -15,6 +15,8 @@ from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.protocols import Dialect, Target
 
+HOLDS_DATA = "it holds data, which would be lost"
+
 
 @frozen
 class Basis:
@@ -123,6 +125,8 @@ def refuse_misfits(plan: Plan) -> Plan:
 
 def busy_error(work: Mapping[str, Sequence[str]]) -> BusyError:
     listing = "".join(f"\n  {address}: {item}" for address, items in work.items() for item in items)
+    if any(HOLDS_DATA in items for items in work.values()):
+        return BusyError(f"this would lose data:{listing}\nKeep it as it is, or pass --force.")
     return BusyError(
         f"this would end running work:{listing}\nWait for it to finish, or pass --force to end it."
     )

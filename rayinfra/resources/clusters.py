@@ -14,6 +14,7 @@ from rayinfra.resources.checks import check, optional
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import Head, Node, SecretRef, WorkerGroup, bounds, env_map
 from rayinfra.resources.units import Duration
+from rayinfra.resources.volumes import Volume, mounted, volume_list
 
 _VERSION_IN_TAG = re.compile(r":(2\.\d+\.\d+)[^/:]*(@.*)?$")
 _cluster_name = checks.name(53)
@@ -28,6 +29,7 @@ _SPEC_CHECKS: dict[str, checks.Check] = {
     "autoscaling": optional(checks.flag),
     "auth": optional(checks.matching(re.compile("token|disabled"), '"token" or "disabled"')),
     "overrides": checks.document,
+    "volumes": volume_list,
 }
 
 
@@ -44,9 +46,12 @@ class ClusterSpec:
     autoscaling: bool | None = None
     auth: Literal["token", "disabled"] | None = None
     overrides: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
+    volumes: Sequence[Volume] = ()
 
     def __attrs_post_init__(self) -> None:
         check(self, "ClusterSpec", **_SPEC_CHECKS)
+        for node in nodes(self):
+            mounted(self.volumes, node.volumes)
         seen = set()
         for group in self.workers:
             if group.name.lower() in seen:
@@ -63,6 +68,10 @@ class ClusterSpec:
 
 def nodes(spec: ClusterSpec) -> tuple[Node, ...]:
     return (spec.head, *spec.workers)
+
+
+def volumes_of(spec: ClusterSpec) -> list[Volume]:
+    return [*spec.volumes, *(volume for node in nodes(spec) for volume in node.volumes)]
 
 
 def autoscales(spec: ClusterSpec) -> bool:

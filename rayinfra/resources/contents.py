@@ -3,17 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from rayinfra.lifecycle.live import SERVICE
 from rayinfra.resources import services
 from rayinfra.resources.base import Resource
-from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster, nodes
+from rayinfra.resources.clusters import (
+    Cluster,
+    ClusterSpec,
+    ExistingCluster,
+    SharedCluster,
+    nodes,
+    volumes_of,
+)
+from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, local_folder
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.outputs import Output, references
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.schedules import Schedule
+from rayinfra.resources.volumes import Volume, claim_of, volumes_in
 
 
 @frozen(kw_only=True)
@@ -22,9 +31,10 @@ class Contents:
     uses: Sequence[Resource] = ()
     # Of the clusters that it brings about itself.
     specs: Sequence[ClusterSpec] = ()
-    # Those outside its specs.
+    # The envs and volumes outside its specs.
     envs: Sequence[Mapping[str, str | SecretRef | Output]] = ()
     runtime_envs: Sequence[Mapping[str, Any]] = ()
+    volumes: Sequence[Volume] = ()
     manifests: Sequence[Manifest] = ()
     # The local folder that travels with it.
     folder: str | None = None
@@ -44,6 +54,23 @@ class Contents:
 
 
 def contents(resource: Resource) -> Contents:
+    held = _declared(resource)
+    volumes = [*held.volumes, *(volume for spec in held.specs for volume in volumes_of(spec))]
+    for volume in volumes_in(held.env_values()):
+        reachable = [
+            *volumes,
+            *(v for used in held.uses if not isinstance(used, Job) for v in contents(used).uses),
+        ]
+        if volume not in reachable and not any(type(used) is ExistingCluster for used in held.uses):
+            raise DeclarationError(
+                f"{resource.address}: env names {volume.address}, which none of its pods mounts. "
+                "Add it to the volumes of its ClusterSpec."
+            )
+        volumes.append(volume)
+    return evolve(held, uses=[*held.uses, *volumes]) if volumes else held
+
+
+def _declared(resource: Resource) -> Contents:
     match resource:
         case Cluster() | SharedCluster():
             return Contents(specs=[resource.spec])
@@ -51,6 +78,8 @@ def contents(resource: Resource) -> Contents:
             return Contents(stamped=False)
         case Manifest():
             return Contents(manifests=[resource])
+        case Volume():
+            return Contents(manifests=[claim_of(resource)])
         case Schedule():
             return Contents(uses=resource.jobs, defers=True)
         case Job(cluster=cluster, runtime_env=runtime_env):
@@ -62,6 +91,7 @@ def contents(resource: Resource) -> Contents:
                 specs=[cluster] if isinstance(cluster, ClusterSpec) else (),
                 envs=[resource.env, resource.submitter.env],
                 runtime_envs=[{"working_dir": resource.working_dir, **runtime_env}],
+                volumes=resource.submitter.volumes,
                 folder=local_folder(resource),
                 excludes=[*resource.excludes, *(runtime_env.get("excludes") or ())],
                 runs=True,

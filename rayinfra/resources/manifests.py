@@ -24,6 +24,8 @@ _TYPED_KINDS = {"RayCluster": "Cluster", "RayJob": "Job"}
 # These kinds would share their addresses with rayinfra's own resources.
 _TAKEN_PREFIXES = ("job", "cluster")
 SECRET_KIND = "v1/Secret"
+CLAIM = "PersistentVolumeClaim"
+CLAIM_KIND = f"v1/{CLAIM}"
 
 
 def _fits(pattern: re.Pattern[str], value: object) -> bool:

@@ -14,6 +14,7 @@ from rayinfra.resources.checks import check, optional
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.outputs import Output
 from rayinfra.resources.units import Duration, Quantity, amount
+from rayinfra.resources.volumes import Volume, VolumePath, mounted, volume_list
 
 GPU_RESOURCE = "nvidia.com/gpu"
 # The `ray start` options behind Ray's built-in resources.
@@ -36,6 +37,8 @@ def env_value(value: Any) -> str | SecretRef:
         raise ValueError("an output can be in the env of a job or a service, but not of a pod.")
     if isinstance(value, SecretRef):
         return value
+    if isinstance(value, Volume):
+        return VolumePath.of(value)
     return str(value) if type(value) is int else checks.text(value)
 
 
@@ -79,6 +82,7 @@ _POD_CHECKS: dict[str, checks.Check] = {
     "service_account": optional(checks.subdomain),
     "container_name": optional(checks.subdomain),
     "pod_template": checks.document,
+    "volumes": volume_list,
 }
 _NODE_CHECKS: dict[str, checks.Check] = {
     **_POD_CHECKS,
@@ -123,6 +127,7 @@ class Role:
     service_account: str | None = None
     container_name: str | None = None
     pod_template: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
+    volumes: Sequence[Volume] = ()
 
 
 def sizes(role: Role) -> tuple[dict[str, Quantity], dict[str, Quantity]]:
@@ -246,3 +251,4 @@ class Submitter(Role):
     def __attrs_post_init__(self) -> None:
         check(self, "Submitter", native=checks.flag, **_POD_CHECKS)
         _check_sizes(self, "Submitter")
+        mounted(self.volumes)

@@ -4,7 +4,15 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from rayinfra.provider import Cluster, DeclarationError, ExistingCluster, Manifest, checks
+from rayinfra.provider import (
+    NAMED_KINDS,
+    Cluster,
+    DeclarationError,
+    ExistingCluster,
+    Manifest,
+    checks,
+    references,
+)
 from rayinfra_kuberay import kueue, validation, wiring
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
@@ -14,7 +22,6 @@ from rayinfra_kuberay.importing.equivalence import cluster_meaning, differences,
 from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found
 from rayinfra_kuberay.importing.python_source import Call
-from rayinfra_kuberay.importing.references import references
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig
@@ -35,7 +42,9 @@ class Converter:
         with about(found.place):
             if found.ray_kind:
                 self._check(found.body)
-            named = (self._named.get(reference) for reference in references(found.body))
+            # What can be named depends on nothing, so there can be no cycle.
+            body = {} if found.kind in NAMED_KINDS else found.body
+            named = map(self._named.get, references(body))
             needs = list(dict.fromkeys(call for call in named if call))
             common: Object = {"depends_on": needs} if needs else {}
             if found.live and found.ray_kind != RAY_JOB:

@@ -9,12 +9,18 @@ from collections.abc import Sequence
 
 from attrs import frozen
 
-from rayinfra.provider import ClusterSpec, DeclarationError, ExistingCluster, Stack, checks
+from rayinfra.provider import (
+    NAMED_KINDS,
+    ClusterSpec,
+    DeclarationError,
+    ExistingCluster,
+    Stack,
+    checks,
+)
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing.converting import Converter, distinct
 from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, Found, title
 from rayinfra_kuberay.importing.python_source import Call, Printer, comment
-from rayinfra_kuberay.importing.references import NAMED_KINDS
 from rayinfra_kuberay.provider import KubeRay
 
 _KEYWORD_ORDER = (

@@ -96,7 +96,12 @@ def _node(cluster: ClusterSpec, node: Node, container: str, sizes: Object) -> Ob
             for name, value in start_params(node).items()
         },
         "template": pod_template(
-            node, container, cluster.image, cluster.env, cluster.image_pull_secrets
+            node,
+            container,
+            cluster.image,
+            cluster.env,
+            cluster.image_pull_secrets,
+            volumes=cluster.volumes,
         ),
     }
     return merged(group, node.overrides) if node.overrides else group

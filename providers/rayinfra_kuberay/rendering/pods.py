@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from rayinfra.provider import Role, SecretRef, sizes
+from rayinfra.provider import Role, SecretRef, Volume, mounted, sizes
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import env_entry
@@ -29,7 +29,7 @@ def env_list(env: Mapping[str, str | SecretRef]) -> list[Object]:
     return [
         {"name": name, "valueFrom": {"secretKeyRef": {"name": value.name, "key": value.key}}}
         if isinstance(value, SecretRef)
-        else {"name": name, "value": literal(value)}
+        else {"name": name, "value": literal(str(value))}
         for name, value in env.items()
     ]
 
@@ -41,16 +41,20 @@ def pod_template(
     env: Mapping[str, str | SecretRef],
     pull_secrets: Sequence[str],
     additions: Mapping[str, Any] | None = None,
+    volumes: Sequence[Volume] = (),
 ) -> Object:
-    """`image`, `env` and `pull_secrets` are the cluster's. `additions` go under the user's."""
+    """`image`, `env`, `pull_secrets` and `volumes` are the cluster's. `additions` go under the
+    user's template."""
     requests, limits = (
         {name: str(quantity) for name, quantity in amounts.items()} for amounts in sizes(role)
     )
+    claims = {f"volume-{each.name}": each for each in mounted(volumes, role.volumes)}
     container = without_empty(
         name=role.container_name or container_name,
         image=role.image or image,
         env=env_list({**env, **role.env}),
         resources=without_empty(requests=requests, limits=limits),
+        volumeMounts=[{"name": name, "mountPath": each.path} for name, each in claims.items()],
     )
     template = {
         "spec": without_empty(
@@ -59,6 +63,10 @@ def pod_template(
             nodeSelector=dict(role.node_selector),
             tolerations=[merged({}, toleration) for toleration in role.tolerations],
             serviceAccountName=role.service_account,
+            volumes=[
+                {"name": name, "persistentVolumeClaim": {"claimName": each.name}}
+                for name, each in claims.items()
+            ],
         )
     }
     for patch in (additions, role.pod_template):

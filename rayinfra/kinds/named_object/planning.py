@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 from attrs import evolve, field, frozen
 
 from rayinfra.capacity.usage import Use
+from rayinfra.kinds.overdue import ends_cluster
+from rayinfra.kinds.references import replaced_volume
 from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp
@@ -99,25 +101,28 @@ def decide(context: Context, change: C, adopt: bool) -> C:
         notes, fields = rendered.notes, more.get("diff", change.diff).fields
         return evolve(change, action=action, reason=reason, fields=fields, notes=notes, **more)
 
+    def overdue(live: Live) -> Live | None:
+        return live if ends_cluster(live, change.stamp, context.snapshot.now) else None
+
     if live is None or live.deleting:
         reason = "the earlier one is still being deleted" if live else ""
         return written(Action.CREATE, reason, after=rendered.shape)
     diff = compare(dialect, rendered, live, change.ignored)
     if not context.owns(live):
         check_adoption(address, adopt, live, [field.name for field in diff.fields])
-        return written(Action.UPDATE, "adopt: it is only stamped")
+        return written(Action.UPDATE, "adopt: it is only stamped", guards=overdue(live))
     old, shape = stamp_of(live), live.cluster_status and live.cluster_status.shape
     diff, stamp = with_policies(diff, change.stamp, old, change.ignored)
     change = evolve(change, stamp=stamp, diff=diff, needed=old.depends_on)
-    if diff.restarts or address in context.options.replace:
-        reason = (
-            f"{_listing(diff.restarts)} cannot change in place" if diff.restarts else "--replace"
-        )
+    volume = replaced_volume(context, _cluster_behind(context, live))
+    if diff.restarts or volume or address in context.options.replace:
+        reason = f"it mounts {volume}, which is replaced" if volume else "--replace"
+        reason = f"{_listing(diff.restarts)} cannot change in place" if diff.restarts else reason
         context.refuse_if_protected(address, [old], f"replace it ({reason})")
         guards = _cluster_behind(context, live)
         return written(Action.REPLACE, reason, guards=guards, before=shape, after=rendered.shape)
     if diff.fields:
-        guards = live if shape and diff.shape and shrinks(shape, diff.shape) else None
+        guards = live if shape and diff.shape and shrinks(shape, diff.shape) else overdue(live)
         return written(Action.UPDATE, "", guards=guards, before=shape, after=diff.shape)
     if stamp.fields != old.fields and (new := tuple(newly_declared(dialect, rendered, live))):
         reason = "it is only stamped: these are declared now"

@@ -4,15 +4,17 @@ from collections.abc import Callable, Mapping
 from typing import Protocol
 
 from rayinfra.applying import admission, bookkeeping
-from rayinfra.applying.results import changed_meanwhile
+from rayinfra.applying.results import ResourceResult, changed_meanwhile
 from rayinfra.applying.step import Step
+from rayinfra.kinds import in_use
 from rayinfra.kinds.busy_check import require_idle
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval, clusters_of
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
+from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planning.changes import Action
 from rayinfra.planning.diff import Diff, compare, shrinks
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.snapshot import is_inventoried
@@ -30,6 +32,8 @@ class Edit(Protocol):
     def diff(self) -> Diff: ...
     @property
     def ignored(self) -> Ignored: ...
+    @property
+    def guards(self) -> Live | None: ...
 
 
 def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str]] = dict) -> Live:
@@ -47,8 +51,15 @@ def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str
             step.until_gone(live)
         elif live and live.marks.get(STAMP) != stamp:
             raise changed_meanwhile("someone else created it")
-        elif live:  # made by a request whose response was lost
+        elif live and not _is_as_declared(step, change, live):
+            raise changed_meanwhile("another apply created it")
+        elif live:  # made by a request whose response was lost, or by an equal apply
             return admission.recover(step, rendered, live)
+
+
+def _is_as_declared(step: Step, change: ObjectChange, live: Live) -> bool:
+    """A stamp holds no values, so equal stamps do not show it."""
+    return not compare(step.backend.dialect, change.rendered, live, change.ignored).fields
 
 
 def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
@@ -58,6 +69,9 @@ def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
         raise changed_meanwhile("it was deleted")
     if live.marks.get(STAMP) not in (planned.marks.get(STAMP), change.stamp.encode()):
         raise changed_meanwhile("another apply changed it")
+    # Without a new shape, it is a rule of the new stamp that would end the cluster.
+    if change.guards and not (change.diff.shape and shrinks(live.cluster.shape, change.diff.shape)):
+        require_idle(step, change.guards)
     if not change.diff.edits:
         return live, Diff(inferred=change.diff.inferred)
     diff = compare(step.backend.dialect, change.rendered, live, change.ignored)
@@ -96,6 +110,7 @@ def delete(step: Step, planned: Live) -> None:
         elif live.service_status or (live.kind != JOB and "spec" in live.body):
             for cluster in clusters_of(live, step.backend.list(CLUSTER)):
                 require_idle(step, cluster)
+        in_use.require_unused(step, planned, live)
         try:
             step.backend.delete(live)
         except Gone:
@@ -107,12 +122,19 @@ def delete(step: Step, planned: Live) -> None:
 
 def tear_down(step: Step, change: ObjectChange | ObjectRemoval) -> None:
     if change.live:
+        in_use.unmount(step, change.live)
         delete(step, change.live)
-        see_gone(step, change.live)
+        if not see_gone(step, change.live) and change.action is Action.DELETE:
+            step.report(
+                ResourceResult(step.address, JobState.PENDING, change.name, "being deleted")
+            )
 
 
-def see_gone(step: Step, deleted: Live) -> None:
+def see_gone(step: Step, deleted: Live) -> bool:
     """Most objects go at once, which one read shows sooner than a wait would."""
-    live = None if step.settings.no_wait else step.backend.get(deleted.kind, deleted.name)
+    live = step.backend.get(deleted.kind, deleted.name)
     if live and live.uid == deleted.uid:
+        if step.settings.no_wait:
+            return False
         step.until_gone(live)
+    return True

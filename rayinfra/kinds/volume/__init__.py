@@ -1,0 +1,1 @@
+"""`Volume`: a claim, which is planned and written as a manifest is."""
