@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import sys
 from collections.abc import Callable
-from importlib.util import find_spec
+from importlib.machinery import PathFinder
 
 from attrs import asdict, define, field, frozen
 
@@ -74,7 +76,9 @@ class LocalServices:
 
     def check(self, rendered: Rendered) -> None:
         self.check_cluster(Rendered(CLUSTER, rendered.name, rendered.body["cluster"]))
-        if not all(map(find_spec, _SERVE_PACKAGES)):
+        # Where the nodes will look.
+        path = [*sys.path, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+        if not all(PathFinder.find_spec(package, path) for package in _SERVE_PACKAGES):
             raise DeclarationError(
                 "Ray Serve is not installed on this machine. Run `pip install 'rayinfra[serve]'`."
             )

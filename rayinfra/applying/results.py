@@ -29,6 +29,8 @@ class ResourceResult:
     log_tail: str = field(default="", repr=False)
     # What a successful job wrote under the keys of its `outputs`.
     outputs: Mapping[str, Any] = field(factory=dict, hash=False)
+    # A service's, as seen from inside the target.
+    url: str | None = None
 
 
 class ApplyResult(Mapping[str, ResourceResult]):

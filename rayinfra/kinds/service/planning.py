@@ -1,6 +1,9 @@
 """Planning a service."""
 
+import io
+import zipfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cache, partial
 from typing import Any
 
 from attrs import evolve, field, fields, frozen
@@ -136,6 +139,14 @@ def outputs_taken(service: Service) -> dict[str, set[str]]:
     return taken
 
 
+def _with_top_file(zipped: Callable[[], bytes]) -> bytes:
+    """With a file at its top, since Ray strips a lone top folder from a zip that a URI names."""
+    data = io.BytesIO(zipped())
+    with zipfile.ZipFile(data, "a") as archive:
+        archive.writestr(zipfile.ZipInfo(".rayinfra"), b"")
+    return data.getvalue()
+
+
 def recorded_outputs(record: Live | None) -> outputs.Values | None:
     return outputs.latest(record) if record else None
 
@@ -166,7 +177,7 @@ def plan(context: Context, service: Service) -> ServiceChange:
         stamp=context.stamp(service, bare),
         ignored=ignored,
         declared=Declared(service, rendered, ignored, bundle, renew),
-        zipped=context.zipped(address),
+        zipped=cache(partial(_with_top_file, context.zipped(address))),
         unknown=unknown,
     )
     change = _update(context, change, running) if running else _create(context, change)

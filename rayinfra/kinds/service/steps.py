@@ -66,6 +66,7 @@ def _result(address: str, service: Live, state: JobState = JobState.SUCCEEDED) -
         state,
         service.name,
         cluster_name=status.active or None,
+        url=status.url or None,
     )
 
 
