@@ -36,11 +36,18 @@ def missed_deadline(job: Live, now: float) -> str:
     return ""
 
 
-def has_lost_its_cluster(store: Store, job: Live) -> bool:
-    """KubeRay calls a job running for good once the cluster that it selects is gone."""
-    status = job.job
-    selects = status.state is JobState.RUNNING and status.own_shape is None
-    return selects and store.get(CLUSTER, status.cluster) is None
+def enforce(
+    store: Store, job: Live, now: float, cluster_seen: bool, dry_run: bool = False
+) -> tuple[Live, str]:
+    """End a job that is past a deadline, or has lost its cluster; and say why, if so."""
+    status, missed = job.job, missed_deadline(job, now)
+    # KubeRay calls a job running for good once the cluster that it selects is gone.
+    unseen = status.state is JobState.RUNNING and status.own_shape is None and not cluster_seen
+    lost = unseen and store.get(CLUSTER, status.cluster) is None
+    reason = missed or (CLUSTER_LOST if lost else "")
+    if reason and not dry_run:
+        job = abort(store, job, reason, failed=True, timed_out=bool(missed))
+    return job, reason
 
 
 def explained(store: Store, job: Live, message: str, known: Sequence[str] = ()) -> str:

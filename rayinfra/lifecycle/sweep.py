@@ -125,17 +125,10 @@ class _Pass:
         return Decision(DELETE, live.kind, live.name, reason)
 
     def _job(self, job: Live) -> Iterator[Decision]:
-        missed = stopping.missed_deadline(job, self.now)
-        if missed:
-            if not self.dry_run:
-                job = stopping.abort(self.store, job, missed, timed_out=True)
-            yield Decision(STOP, JOB, job.name, missed)
-        elif job.job.cluster not in self.clusters and stopping.has_lost_its_cluster(
-            self.store, job
-        ):
-            if not self.dry_run:
-                job = stopping.abort(self.store, job, stopping.CLUSTER_LOST, failed=True)
-            yield Decision(STOP, JOB, job.name, stopping.CLUSTER_LOST)
+        seen = job.job.cluster in self.clusters
+        job, reason = stopping.enforce(self.store, job, self.now, seen, self.dry_run)
+        if reason:
+            yield Decision(STOP, JOB, job.name, reason)
         if not job.job.state.finished:
             return
         overdue = {

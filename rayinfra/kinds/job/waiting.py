@@ -113,11 +113,8 @@ def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]
     state, admitted = JobState.PENDING, ""
     for job in step.tracker.follow(job):  # noqa: B020
         note_status(step, job)
-        if missed := stopping.missed_deadline(job, backend.now()):
-            with contextlib.suppress(Gone):
-                job = stopping.abort(backend, job, missed, timed_out=True)
-        elif _seems_homeless(step, job) and stopping.has_lost_its_cluster(backend, job):
-            job = stopping.abort(backend, job, stopping.CLUSTER_LOST, failed=True)
+        with contextlib.suppress(Gone):
+            job, _ = stopping.enforce(backend, job, backend.now(), _cluster_seen(step, job))
         status = job.job
         if status.state.finished:
             break
@@ -135,9 +132,9 @@ def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]
     return job, wait.causes
 
 
-def _seems_homeless(step: Step, job: Live) -> bool:
+def _cluster_seen(step: Step, job: Live) -> bool:
     selects = job.job.state is JobState.RUNNING and job.job.own_shape is None
-    return selects and step.tracker.lacks(CLUSTER, job.job.cluster)
+    return not (selects and step.tracker.lacks(CLUSTER, job.job.cluster))
 
 
 class _Log:
