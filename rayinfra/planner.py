@@ -58,6 +58,7 @@ def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str]
         for address, held in graph.contents.items()
         for manifest in held.manifests
     }
+    declared |= {address: kind for address, held in graph.contents.items() for kind in held.kinds}
     kinds = {*declared.values(), *inventory_kinds(objects[RECORD].get(inventory_name(stack)))}
     if not backend.dialect.resolves_secrets_itself:
         kinds.add(SECRET_KIND)
