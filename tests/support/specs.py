@@ -1,15 +1,16 @@
 """Clusters that start quickly on two cores."""
 
 from rayinfra import ClusterSpec, Head, WorkerGroup
-from tests.sandbox.pythons import RAY_VERSION
+from tests.sandbox.pythons import RAY_RELEASE, RAY_VERSION
 
 IMAGE = f"rayproject/ray:{RAY_VERSION}"
 OTHER_IMAGE = f"{IMAGE}-py311"
 
+_HEALTH = "/api/healthz" if RAY_RELEASE >= (2, 53) else "/api/local_raylet_healthz"
 # The operator's own probes take ten seconds to call a pod ready.
 _QUICK_PROBE = {
     "readinessProbe": {
-        "httpGet": {"path": "/api/healthz", "port": 52365},
+        "httpGet": {"path": _HEALTH, "port": 52365},
         "periodSeconds": 1,
         "timeoutSeconds": 10,
         "failureThreshold": 30,
