@@ -18,7 +18,7 @@ from rayinfra.capacity.demand import Demand
 from rayinfra.capacity.room import Machine, Room
 from rayinfra.lifecycle.live import Live, Shape
 from rayinfra.lifecycle.stamps import Stage
-from rayinfra.lifecycle.store import Store
+from rayinfra.lifecycle.store import Launcher, Store
 from rayinfra.resources.clusters import Cluster, SharedCluster
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
@@ -266,6 +266,20 @@ class Backend(Store, Protocol):
         """Make the cluster reachable on loopback, its dashboard at `port` if that is given."""
 
     def close(self) -> None: ...
+
+
+@runtime_checkable
+class Delegating(Launcher, Protocol):
+    """A backend that jobs can be handed over to. Something on its target calls `advance`."""
+
+    def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
+        """Raise, and write nothing, unless the caller may have these created later."""
+
+    def template(self, rendered: Rendered) -> Body:
+        """All that `create_from` needs to create it, as JSON."""
+
+    def grant_templates(self) -> None:
+        """Let whoever starts waiting runs use the templates that are stored now, and no others."""
 
 
 @runtime_checkable

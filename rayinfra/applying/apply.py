@@ -10,6 +10,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.results import ApplyError, ApplyResult
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Kinds, StepRunner
+from rayinfra.applying.withdrawing import overtake
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import LOCK
@@ -33,15 +34,16 @@ def apply(
         return plan
 
     # The first plan finds all that can be refused before anything is written, the lock included.
-    plan = checked_plan()
+    plan = shown = checked_plan()
     writes = plan.has_changes or basis_of(plan).untidy
     _authorize(step.backend, plan)
     abilities.revive(step.backend)
     if not step.settings.unlocked and (writes or step.backend.list(LOCK, step.stack)):
         with step.writing():
             plan = checked_plan()
+            shown, plan = plan, overtake(step, plan, checked_plan)
             step.intent.declare(basis_of(plan))
-    step.events.emit(EventKind.PLANNED, "", "the plan is made", plan)
+    step.events.emit(EventKind.PLANNED, "", "the plan is made", shown)
     manifests = any(is_inventoried(kind) for _, kind in _needs(plan))
     try:
         result = StepRunner(step, kinds, plan).run()

@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle import attachments
-from rayinfra.lifecycle.bundles import unused_bundles
-from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.bundles import is_pinned, unused_bundles
+from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
 from rayinfra.lifecycle.live import BUNDLE, RECORD, SIZE, USED_AT, Live
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning.snapshot import (
@@ -17,6 +17,7 @@ from rayinfra.planning.snapshot import (
     inventory_marks,
     inventory_name,
 )
+from rayinfra.protocols import Delegating
 
 
 def note_kind(step: Step, kind: str) -> None:
@@ -84,8 +85,12 @@ def tidy(step: Step, kinds_too: bool) -> None:
     if kinds_too or unused_bundles(backend, step.stack):
         with step.writing():
             left = attachments.left_over(backend, step.stack) if kinds_too else []
-            for bundle in (*unused_bundles(backend, step.stack), *left):
+            unused = unused_bundles(backend, step.stack)
+            for bundle in (*unused, *left):
                 with contextlib.suppress(Conflict, Gone):
                     backend.delete(bundle)
+            if any(map(is_pinned, unused)) and isinstance(backend, Delegating):
+                with contextlib.suppress(Forbidden):  # the next hand-over prunes the grants too
+                    backend.grant_templates()
             if kinds_too:
                 _edit_kinds(step, lambda kinds: set(filter(in_use, kinds)))

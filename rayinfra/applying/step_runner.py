@@ -119,6 +119,8 @@ class StepRunner:
         kind, began = self._steps[type(change)], time.monotonic()
         runs = change.is_run and not phase.tears_down and (action in CREATES or change.wait)
         quiet = action is Action.NO_OP and (change.sweeps or not change.wait)
+        if runs and self._step.settings.detach:
+            runs, quiet = False, True
         step = evolve(self._step, address=change.address, users=self._users.get(change.address, {}))
         try:
             if action is not Action.NO_OP:
@@ -168,6 +170,8 @@ class StepRunner:
             ):
                 skipped = ending is Ending.SKIPPED
                 result = evolve(result, state=JobState.SKIPPED if skipped else JobState.NOT_STARTED)
+            elif ending is Ending.SKIPPED and result.state is JobState.WAITING:
+                result = evolve(result, state=JobState.SKIPPED)
             results[address] = evolve(result, message=events.mask(result.message))
         for address, result in results.items():
             if result.state is JobState.SKIPPED and address not in self._errors:

@@ -2,7 +2,7 @@
 
 from rayinfra.applying.results import ResourceResult
 from rayinfra.applying.step import Step
-from rayinfra.kinds.job import waiting
+from rayinfra.kinds.job import handed_over, waiting
 from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.lifecycle import stopping
@@ -11,6 +11,7 @@ from rayinfra.lifecycle.records import Outcome, remember
 
 
 def cancel(step: Step) -> ResourceResult:
+    handed_over.cancel(step)
     found = submitted_runs(step.backend, step.stack, address := step.address)
     assert found.outcome
     if found.job is None:

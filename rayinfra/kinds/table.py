@@ -13,6 +13,7 @@ from rayinfra.kinds.cluster import status as cluster_status
 from rayinfra.kinds.cluster import steps as cluster_steps
 from rayinfra.kinds.existing_cluster import planning as existing
 from rayinfra.kinds.existing_cluster import status as existing_status
+from rayinfra.kinds.job import detaching
 from rayinfra.kinds.job import planning as job
 from rayinfra.kinds.job import status as job_status
 from rayinfra.kinds.job import steps as job_steps
@@ -125,6 +126,11 @@ KINDS: list[Kind[Any, Any, Any]] = [
 PLANNING = [kind.planning for kind in KINDS]
 STEPS = [*(kind.steps for kind in KINDS), Steps((reaper.ReaperChange,), reaper_steps.build, _never)]
 # Passes over a whole plan that may ask the target, in order.
-REVIEWS = (busy_check.with_activity, in_use.with_users, reaper.with_reaper)
+REVIEWS = (
+    busy_check.with_activity,
+    in_use.with_users,
+    detaching.with_waiting_runs,
+    reaper.with_reaper,
+)
 # A claim that has expired, or a reaper that someone has installed, leaves a saved plan less to do.
 LAPSING = ("reaper.", "shared_cluster.")

@@ -33,6 +33,7 @@ class Options:
     awaited: tuple[str, ...] = ()
     # For `rayinfra.run`.
     ephemeral: bool = False
+    detach: bool = False
 
     def wanted(self, graph: Graph) -> Collection[str]:
         """The addresses that are to become as they are declared."""

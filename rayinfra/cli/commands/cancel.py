@@ -11,7 +11,7 @@ from rayinfra.lifecycle.live import JobState
 @stack_option
 @where_options
 def cancel(where: Where, job: str) -> None:
-    """Stop a job. The next apply runs it again."""
+    """Stop a job, or keep a waiting one from starting. The next apply runs it again."""
     result = where.stack().cancel(job)
     already = "" if result.state is JobState.STOPPED else "had already "
     say(f"{result.address}: {result.name} {already}{result.state}")

@@ -9,7 +9,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.progress_bars import without_ticks
 from rayinfra.applying.results import ResourceResult, StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
-from rayinfra.kinds.job import submitting, waiting
+from rayinfra.kinds.job import handed_over, submitting, waiting
 from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.lifecycle.attempts import next_attempt
@@ -17,6 +17,7 @@ from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, remember, write_record
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.waiting import outcome_of
 from rayinfra.planning.changes import Action
 from rayinfra.resources.jobs import Job
 
@@ -50,13 +51,17 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         if change.action is Action.UPDATE:
             current = _update(step, change)
         if not change.wait:
-            return
+            return None
+        if change.runs.waiting:
+            return _follow_handed_over(step, change)
     if current is None:
         current = waiting.recorded(step, change.name)
     while current is not None:
+        if isinstance(current, Outcome) and not current.state.finished:
+            return _follow_handed_over(step, change)
         if isinstance(current, Live) and step.settings.no_wait and not current.job.state.finished:
             _leave_running(step, change, current)
-            return
+            return None
         job, outcome = (
             waiting.follow(step, current, change.swept)
             if isinstance(current, Live)
@@ -65,7 +70,7 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         url = job.job.dashboard_url if job else ""
         step.report(result := waiting.job_result(address, outcome, url))
         if outcome.state is JobState.SUCCEEDED:
-            return
+            return None
         retry = next_attempt(stamp, outcome)
         if retry is None:
             raise StepFailed(_failure(change.job, outcome), result)
@@ -75,6 +80,14 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         step.emit(EventKind.PROGRESS, f"failed; retrying as {stamp.name} ({left})")
         current = submitting.submit(step, change, stamp, [job] if job else [])
     raise changed_meanwhile("it was deleted")
+
+
+def _follow_handed_over(step: Step, change: RunChange) -> None:
+    result, outcome = handed_over.follow(step, change)
+    if outcome.state is JobState.SKIPPED:
+        raise StepFailed(f"it was skipped: {outcome.message}. The next apply runs it.", result)
+    if outcome.state in (JobState.FAILED, JobState.STOPPED):
+        raise StepFailed(_failure(change.job, outcome), result)
 
 
 def _leave_running(step: Step, change: RunChange, job: Live) -> None:
@@ -117,7 +130,7 @@ def standing(change: JobChange) -> ResourceResult | None:
     if not isinstance(change, KeptRun):
         return None
     live, record = change.live, change.runs.record
-    outcome = Outcome.of_record(record) if record else None
+    outcome = outcome_of(record) if record else None
     if live:
         values = outcome.outputs if outcome else None
         outcome = replace(Outcome.of_job(live, outcome.log_tail if outcome else ""), outputs=values)
