@@ -33,6 +33,7 @@ from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.rendering.jobs import render_job
+from rayinfra_kuberay.rendering.pod_labels import label_pods
 from rayinfra_kuberay.rendering.services import RayServices
 from rayinfra_kuberay.store.kubernetes_store import record_body
 from rayinfra_kuberay.store.objects import shape_of, with_marks
@@ -100,6 +101,9 @@ class KubeRayDialect:
 
     def demand(self, stored: Rendered | Live) -> Demand:
         return demand_of(stored)
+
+    def label_pods(self, body: Body, labels: Mapping[str, str]) -> Body:
+        return label_pods(body, labels)
 
     def comparable(self, kind: str, body: Body) -> Body:
         return fields.comparable(kind, body)

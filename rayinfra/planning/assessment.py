@@ -56,7 +56,7 @@ class Assessment:
 
     def _gather(self, changes: Iterable[Planned]) -> Usage:
         uses = ((c.address, use) for c in changes for use in c.footprint(self.context))
-        return gather(uses, self._demand, self._made_by, self.context.graph.needs, self.parallelism)
+        return gather(uses, self._demand, self._made_by, self.context.graph.order, self.parallelism)
 
     @cached_property
     def _clusters_by_maker(self) -> Mapping[str, list[Live]]:

@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
+from rayinfra.planning.stack_labels import labelled
 from rayinfra.resources.arguments import arguments
 from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.contents import Contents, contents
@@ -23,12 +24,15 @@ N = TypeVar("N")
 class Graph:
     """All that a stack holds: what it lists, and whatever that refers to."""
 
-    def __init__(self, listed: Sequence[Resource]) -> None:
+    def __init__(self, listed: Sequence[Resource], labels: Mapping[str, str] | None = None) -> None:
         import networkx as nx
 
         self.listed = frozenset(resource.address for resource in listed)
-        found = _collect(listed)
-        self.contents = {address: contents(resource) for address, resource in found.items()}
+        self._labels = labels or {}
+        # As the user made them. Those in `resources` have the stack's labels too.
+        self.declared = _collect(listed)
+        self.contents = {address: contents(each) for address, each in self.declared.items()}
+        found = {a: labelled(r, self.contents[a], self._labels) for a, r in self.declared.items()}
         self.needs = {a: _needs(r, self.contents[a], found) for a, r in found.items()}
         self._edges: nx.DiGraph[str] = nx.DiGraph()
         self._edges.add_nodes_from(found)
@@ -57,6 +61,10 @@ class Graph:
     def order(self) -> Mapping[str, Sequence[str]]:
         """What comes before each address: its `needs`, which are stored, and what it refers to."""
         return {address: tuple(self._edges.predecessors(address)) for address in self.resources}
+
+    def pod_labels(self, address: str) -> dict[str, str]:
+        """The stack's labels, with the values that this resource has for them."""
+        return {key: self.resources[address].labels[key] for key in self._labels}
 
     def _follow_references(self) -> None:
         """`depends_on` wins, where it says the opposite."""

@@ -43,6 +43,8 @@ class Contents:
     kinds: Sequence[str] = ()
     # False if nothing is stored of it.
     stamped: bool = True
+    # No stack owns its object.
+    shared: bool = False
     # It is a piece of work that runs to an end.
     runs: bool = False
     # It runs the work that it `uses`, and the work before that, by itself and later.
@@ -73,7 +75,7 @@ def contents(resource: Resource) -> Contents:
 def _declared(resource: Resource) -> Contents:
     match resource:
         case Cluster() | SharedCluster():
-            return Contents(specs=[resource.spec])
+            return Contents(specs=[resource.spec], shared=isinstance(resource, SharedCluster))
         case ExistingCluster():
             return Contents(stamped=False)
         case Manifest():

@@ -10,7 +10,7 @@ from typing import Any
 from attrs import evolve
 
 from rayinfra.kinds.existing_cluster.planning import require_existing
-from rayinfra.kinds.job import identity, overtaking, wording
+from rayinfra.kinds.job import identity, inputs, overtaking, wording
 from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import ObjectChange
@@ -69,12 +69,12 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
         Action.REPLACE if runs.jobs else Action.CREATE,
         stamp.name,
         reason,
+        inputs.changed(context.stack, job, run, runs.record),
         summary=wording.summary(job, code),
         rules=wording.job_rules(stamp, rendered, context.dialect),
         notes=notes,
         swept=swept,
         uses={on: seconds(job.start_timeout) or START_SECONDS} if on else {},
-        after=rendered.shape,
         job=job,
         rendered=rendered,
         stamp=stamp,
@@ -276,7 +276,6 @@ def _ending(context: Context, runs: Runs) -> dict[str, Any]:
         "needed": stamp_of(runs.latest).depends_on if runs.latest else (),
         "guards": cluster if newest and newest.job.state.finished else None,
         "ends": frozenset(run.job.job_id for run in runs.jobs if run.job.state.finished),
-        "before": cluster.cluster.shape if cluster else None,
         "runs": runs,
     }
 

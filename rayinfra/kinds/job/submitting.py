@@ -13,6 +13,7 @@ from rayinfra.applying.results import StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds.busy_check import require_idle
 from rayinfra.kinds.cluster.steps import until_ready
+from rayinfra.kinds.job import inputs
 from rayinfra.kinds.job.changes import JobChange, RunChange
 from rayinfra.kinds.job.outputs import with_outputs
 from rayinfra.kinds.job.waiting import until_settled
@@ -152,7 +153,7 @@ def _create(
         return backend.create(rendered, {STAMP: stamp.encode()})
 
     try:
-        started = start(backend, stamp, record, create)
+        started = start(backend, stamp, record, create, inputs.marks(stamp, change.job))
     except Conflict:
         return None  # a response was lost, or another wrote first: the next round reads that
     if started is None:

@@ -24,6 +24,7 @@ from rayinfra.planning.diff import (
 )
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Rendered
 
@@ -97,7 +98,9 @@ def decide(context: Context, change: C, adopt: bool) -> C:
     dialect, rendered, live, address = context.dialect, change.rendered, change.live, change.address
 
     def written(action: Action, reason: str, **more: Any) -> C:
-        check_write(context, rendered, change.stamp)
+        if action in CREATES:
+            more["rendered"] = with_pod_labels(dialect, rendered, context.graph.pod_labels(address))
+        check_write(context, more.get("rendered", rendered), change.stamp)
         notes, fields = rendered.notes, more.get("diff", change.diff).fields
         return evolve(change, action=action, reason=reason, fields=fields, notes=notes, **more)
 
@@ -106,7 +109,7 @@ def decide(context: Context, change: C, adopt: bool) -> C:
 
     if live is None or live.deleting:
         reason = "the earlier one is still being deleted" if live else ""
-        return written(Action.CREATE, reason, after=rendered.shape)
+        return written(Action.CREATE, reason)
     diff = compare(dialect, rendered, live, change.ignored)
     if not context.owns(live):
         check_adoption(address, adopt, live, [field.name for field in diff.fields])
@@ -120,10 +123,10 @@ def decide(context: Context, change: C, adopt: bool) -> C:
         reason = f"{_listing(diff.restarts)} cannot change in place" if diff.restarts else reason
         context.refuse_if_protected(address, [old], f"replace it ({reason})")
         guards = _cluster_behind(context, live)
-        return written(Action.REPLACE, reason, guards=guards, before=shape, after=rendered.shape)
+        return written(Action.REPLACE, reason, guards=guards)
     if diff.fields:
         guards = live if shape and diff.shape and shrinks(shape, diff.shape) else overdue(live)
-        return written(Action.UPDATE, "", guards=guards, before=shape, after=diff.shape)
+        return written(Action.UPDATE, "", guards=guards)
     if stamp.fields != old.fields and (new := tuple(newly_declared(dialect, rendered, live))):
         reason = "it is only stamped: these are declared now"
         return written(Action.UPDATE, reason, diff=evolve(diff, fields=new))
@@ -180,7 +183,6 @@ def plan_removals(context: Context, objects: Iterable[Live]) -> Iterator[ObjectR
             live=live,
             needed=stamp.depends_on,
             guards=running,
-            before=running.cluster.shape if running else None,
         )
 
 
