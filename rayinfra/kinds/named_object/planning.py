@@ -109,7 +109,7 @@ def decide(context: Context, change: C, adopt: bool) -> C:
 
     if live is None or live.deleting:
         reason = "the earlier one is still being deleted" if live else ""
-        return written(Action.CREATE, reason)
+        return written(Action.CREATE, reason, after=rendered.shape)
     diff = compare(dialect, rendered, live, change.ignored)
     if not context.owns(live):
         check_adoption(address, adopt, live, [field.name for field in diff.fields])
@@ -123,10 +123,10 @@ def decide(context: Context, change: C, adopt: bool) -> C:
         reason = f"{_listing(diff.restarts)} cannot change in place" if diff.restarts else reason
         context.refuse_if_protected(address, [old], f"replace it ({reason})")
         guards = _cluster_behind(context, live)
-        return written(Action.REPLACE, reason, guards=guards)
+        return written(Action.REPLACE, reason, guards=guards, before=shape, after=rendered.shape)
     if diff.fields:
         guards = live if shape and diff.shape and shrinks(shape, diff.shape) else overdue(live)
-        return written(Action.UPDATE, "", guards=guards)
+        return written(Action.UPDATE, "", guards=guards, before=shape, after=diff.shape)
     if stamp.fields != old.fields and (new := tuple(newly_declared(dialect, rendered, live))):
         reason = "it is only stamped: these are declared now"
         return written(Action.UPDATE, reason, diff=evolve(diff, fields=new))
