@@ -35,7 +35,12 @@ def pod_key(pod: Object) -> str | None:
 
 def warning_key(event: Object) -> str | None:
     wanted = event.get("reason", "").startswith((*POD_WARNINGS, *OWNER_WARNINGS, REFUSED_CONFIG))
-    return dig(event, "involvedObject", "name") if wanted else None
+    # The operator reports this of its own earlier request.
+    repeated = (
+        event.get("message", "").endswith("already exists")
+        and dig(event, "involvedObject", "kind") == "RayService"
+    )
+    return dig(event, "involvedObject", "name") if wanted and not repeated else None
 
 
 def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacle]:

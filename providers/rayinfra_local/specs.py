@@ -94,7 +94,7 @@ def _env_value(value: object) -> list[str]:
 
 
 def references_in(body: Body) -> Iterator[tuple[str, str]]:
-    cluster = body.get("own_cluster") or body
+    cluster = body["cluster"] if "release" in body else body.get("own_cluster") or body
     for holder in (body, *roles(cluster)):
         yield from ((CLAIM, name) for name in holder.get("volumes") or ())
         for source, name, *_ in (holder.get("env") or {}).values():

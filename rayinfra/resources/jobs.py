@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from attrs import field, frozen
 
 from rayinfra.lifecycle.ray_env import with_env
 from rayinfra.lifecycle.stamps import JOB_ITSELF, Stage
-from rayinfra.resources import checks
+from rayinfra.resources import checks, runtime_envs
 from rayinfra.resources.base import Resource, check_resource
 from rayinfra.resources.checks import optional
 from rayinfra.resources.clusters import (
@@ -27,12 +26,7 @@ from rayinfra.resources.outputs import Output, output_keys
 from rayinfra.resources.pods import SecretRef, Submitter, env_name, env_value
 from rayinfra.resources.units import Duration
 
-_URI = re.compile(r"[a-z][a-z0-9+.-]*://")
 _DEFAULT_SUBMITTER, _DEFAULT_DELETION = Submitter(), Deletion()
-
-
-def _path(value: Any) -> str:
-    return checks.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
 
 
 env_with_outputs = checks.mapping(
@@ -42,7 +36,7 @@ _JOB_CHECKS: dict[str, checks.Check] = {
     "name": checks.name(63),
     "entrypoint": checks.text,
     "cluster": checks.instance(ClusterSpec, Cluster, SharedCluster, ExistingCluster),
-    "working_dir": optional(_path),
+    "working_dir": optional(runtime_envs.path),
     "excludes": checks.sequence(checks.text),
     "runtime_env": checks.document,
     "env": env_with_outputs,
@@ -108,7 +102,7 @@ def local_folder(job: Job) -> str | None:
     # For KubeRay's own submitter, the runtime env's path is one inside the pod.
     inherited = None if job.submitter.native else job.runtime_env.get("working_dir")
     folder = inherited if job.working_dir is None else job.working_dir
-    return None if folder is None or _URI.match(str(folder)) else str(folder)
+    return None if folder is None or runtime_envs.is_uri(folder) else str(folder)
 
 
 def ray_runtime_env(job: Job) -> dict[str, Any]:
@@ -141,23 +135,7 @@ def _problem(job: Job) -> str:
 
 
 def _runtime_env_problem(job: Job) -> str:
-    runtime_env = job.runtime_env
-    env_vars = runtime_env.get("env_vars") or {}
-    if job.working_dir is not None and "working_dir" in runtime_env:
+    if job.working_dir is not None and "working_dir" in job.runtime_env:
         return "working_dir is given twice, once in runtime_env. Keep one."
-    if not isinstance(env_vars, dict) or not all(isinstance(v, str) for v in env_vars.values()):
-        return 'runtime_env: env_vars must map names to text. Put numbers in "quotes".'
-    if twice := sorted(set(env_vars) & set(job.env)):
-        return f"{twice[0]} is set both in env and in runtime_env. Keep one."
-    if job.submitter.native:
-        return ""
-    if not all(_URI.match(str(module)) for module in runtime_env.get("py_modules") or ()):
-        return "runtime_env: py_modules takes only URIs. Put local modules in working_dir."
-    for key in ("pip", "uv", "conda"):
-        value = runtime_env.get(key)
-        if isinstance(value, str) and value.endswith((".txt", ".yml", ".yaml")):
-            return (
-                f"runtime_env: {key} names a file, which the cluster cannot read. Give its "
-                "contents instead, like Path('requirements.txt').read_text().splitlines()."
-            )
-    return ""
+    local = "" if job.submitter.native else runtime_envs.local_file_problem(job.runtime_env)
+    return runtime_envs.env_problem(job.runtime_env, job.env) or local

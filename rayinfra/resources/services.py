@@ -14,8 +14,9 @@ from rayinfra.resources.base import Resource, check_resource
 from rayinfra.resources.checks import check, optional
 from rayinfra.resources.clusters import ClusterSpec, ray_version
 from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.jobs import env_with_outputs
 from rayinfra.resources.outputs import Output
-from rayinfra.resources.pods import SecretRef, env_map
+from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.runtime_envs import is_uri
 from rayinfra.resources.units import Duration
 
@@ -47,12 +48,6 @@ def _argument(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return list(map(_argument, value))
     return value if isinstance(value, Output) else checks.data(value)
-
-
-def _env(value: Any) -> dict[str, Any]:
-    given: dict[str, Any] = checks.mapping(checks.text, lambda item: item)(value)
-    outputs = {name: item for name, item in given.items() if isinstance(item, Output)}
-    return {**env_map({**given, **dict.fromkeys(outputs, "")}), **outputs}
 
 
 _APPLICATION_CHECKS: dict[str, checks.Check] = {
@@ -105,7 +100,7 @@ _SERVICE_CHECKS: dict[str, checks.Check] = {
     "working_dir": optional(runtime_envs.path),
     "excludes": checks.sequence(checks.text),
     "py_modules": checks.sequence(runtime_envs.path),
-    "env": _env,
+    "env": env_with_outputs,
     "rollout": checks.matching(re.compile("blue_green|in_place"), '"blue_green" or "in_place"'),
     "start_timeout": optional(checks.positive_duration),
     "serve_options": serve_options.top_level_options,

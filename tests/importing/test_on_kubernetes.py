@@ -6,7 +6,7 @@ import yaml
 from rayinfra import Action, DeclarationError
 from rayinfra_kuberay import KubeRay, import_files, import_live, import_text
 from rayinfra_kuberay.importing.equivalence import cluster_meaning, job_meaning
-from rayinfra_kuberay.importing.parsing import parse
+from rayinfra_kuberay.parsing import parse
 from tests.importing.samples import (
     MANIFESTS,
     cluster,

@@ -7,7 +7,7 @@ import yaml
 
 from rayinfra import DeclarationError
 from rayinfra_kuberay import import_files, import_text
-from rayinfra_kuberay.importing.parsing import MOST_BYTES, parse
+from rayinfra_kuberay.parsing import MOST_BYTES, parse
 from tests.importing.samples import MANIFESTS, cluster, config_map, imported, job, stack_of
 
 TEXT = (MANIFESTS / "platform.yaml").read_text("utf-8")

@@ -17,7 +17,7 @@ from rayinfra_kuberay import kueue, validation, wiring
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.field_types import dotted
-from rayinfra_kuberay.importing import clusters, jobs, pods
+from rayinfra_kuberay.importing import clusters, jobs, pods, services
 from rayinfra_kuberay.importing.equivalence import cluster_meaning, differences, job_meaning
 from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found
@@ -53,6 +53,8 @@ class Converter:
                 call = self._cluster(found, {**_marks(found), **common})
             elif found.ray_kind == RAY_JOB:
                 call = self._job(found, {**_marks(found), **common})
+            elif found.ray_kind == RAY_SERVICE:
+                call = self._service(found, common)
             else:
                 call = self._manifest(found, common)
             assert call.value
@@ -104,6 +106,29 @@ class Converter:
                 "a job cannot be adopted, so applying this stack runs it again, under a new name. "
                 "The live RayJob is left as it is."
             )
+        return call
+
+    def _service(self, found: Found, keywords: Object) -> Call:
+        """What a `Service` cannot say stays a `Manifest`, which KubeRay runs all the same."""
+        dialect, body, notes = self._dialect.services, found.body, list[str]()
+        try:
+            if found.namespace not in (None, self._namespace):
+                raise DeclarationError("it is in another namespace than the stack.")
+            for key in sorted(body["metadata"].keys() - {"name", "labels", "annotations"}):
+                raise DeclarationError(f"a Service has no place for metadata.{key}.")
+            call = services.service_call(body, dialect, {**_marks(found), **keywords}, notes)
+            rendered = dialect.render(call.value, dialect.split(body).config, None)
+            _require_equal(
+                *(
+                    cluster_meaning(dict(dialect.split(b).cluster["spec"]))
+                    for b in (rendered.body, body)
+                )
+            )
+            dialect.check(rendered)
+        except DeclarationError as error:
+            found.notes.append(f"it stays a Manifest, so no plan shows its rollouts: {error}")
+            return self._manifest(found, keywords)
+        found.notes.extend(notes)
         return call
 
     def _manifest(self, found: Found, keywords: Object) -> Call:

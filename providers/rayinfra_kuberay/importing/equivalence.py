@@ -9,7 +9,7 @@ from rayinfra.provider import DeclarationError, amount
 from rayinfra_kuberay.field_types import Keys
 from rayinfra_kuberay.importing import deletion
 from rayinfra_kuberay.importing.errors import about
-from rayinfra_kuberay.importing.parsing import parse
+from rayinfra_kuberay.parsing import parse
 from rayinfra_kuberay.rendering.clusters import auth_of, groups_of
 from rayinfra_kuberay.rendering.pods import AUTH_MODE
 from rayinfra_kuberay.store.api import Object

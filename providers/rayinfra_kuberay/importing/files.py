@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from rayinfra.provider import DeclarationError
+from rayinfra_kuberay import parsing
 from rayinfra_kuberay.features import Features
-from rayinfra_kuberay.importing import objects, parsing, stack_file
+from rayinfra_kuberay.importing import objects, stack_file
 from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.importing.stack_file import StackFile
 from rayinfra_kuberay.provider import KubeRay

@@ -8,8 +8,7 @@ from typing import Any
 from attrs import field, frozen
 
 from rayinfra.provider import DeclarationError, checks
-from rayinfra_kuberay import field_types
-from rayinfra_kuberay.importing import placeholders
+from rayinfra_kuberay import field_types, placeholders
 from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import MARK_PREFIX, dig

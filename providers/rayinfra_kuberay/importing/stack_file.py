@@ -19,13 +19,14 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing.converting import Converter, distinct
-from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, Found, title
+from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found, title
 from rayinfra_kuberay.importing.python_source import Call, Printer, comment
 from rayinfra_kuberay.provider import KubeRay
 
 _KEYWORD_ORDER = (
     *("cluster", "working_dir", "runtime_env", "env", "submitter", "deletion", "retries"),
-    *("timeout", "start_timeout", "suspend", "labels", "annotations", "overrides", "depends_on"),
+    *("timeout", "start_timeout", "suspend", "rollout", "serve_options"),
+    *("labels", "annotations", "overrides", "depends_on"),
     "adopt",
 )
 
@@ -102,7 +103,8 @@ def _namespace(objects: list[Found]) -> str | None:
         )
     if typed:
         return spaces[0] if spaces else None
-    others = {found.namespace for found in objects}
+    serving = [found for found in objects if found.ray_kind == RAY_SERVICE and found.namespace]
+    others = {found.namespace for found in serving or objects}
     return others.pop() if len(others) == 1 else None
 
 

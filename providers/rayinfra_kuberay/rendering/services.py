@@ -6,7 +6,6 @@ import copy
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
 from attrs import frozen
 
 from rayinfra.provider import (
@@ -131,11 +130,13 @@ class RayServices:
 
 def serve_config(body: Body) -> Body:
     """Empty if Serve could not read it either."""
+    from rayinfra_kuberay.parsing import parse  # only a stack with a service needs it
+
     try:
-        config = yaml.safe_load(dig(body, "spec", CONFIG_KEY) or "")
-    except yaml.YAMLError:
+        documents, _ = parse(dig(body, "spec", CONFIG_KEY) or "")
+    except DeclarationError:
         return {}
-    return config if isinstance(config, dict) else {}
+    return documents[0] if documents and isinstance(documents[0], dict) else {}
 
 
 def _problems(spec: Body, features: Features) -> Iterator[str]:

@@ -96,7 +96,7 @@ def compare_service(
         fields.append(serve_config.field_change(path, one, other))
         digests[fields[-1].name] = digest([str(one), str(other)])
 
-    causes += ["--replace"] * declared.renew
+    causes += ["what --replace names"] * declared.renew
     running = current(dialect, live, clusters)
     ends_workers = False
     if running and not causes:

@@ -128,7 +128,7 @@ def render(
     live: Live | None,
 ) -> Rendered:
     config = serve_config.config_of(service, has_code, values)
-    return services_of(dialect).render(serve_config.with_secrets_in_pods(service), config, live)
+    return services_of(dialect).render(serve_config.with_env_in_nodes(service), config, live)
 
 
 def outputs_taken(service: Service) -> dict[str, set[str]]:
@@ -167,7 +167,7 @@ def plan(context: Context, service: Service) -> ServiceChange:
     bundle = f"rayinfra-code-{digest([SERVICE, service.name, code.digest], 32)}" if code else ""
     ignored, renew = Ignored(service, _FIELDS), address in context.options.replace
     # Serve's config is compared as a whole, so the stamp needs none of its keys.
-    bare = services.render(serve_config.with_secrets_in_pods(service), {}, running)
+    bare = services.render(serve_config.with_env_in_nodes(service), {}, running)
     change = ServiceChange(
         address,
         Action.NO_OP,

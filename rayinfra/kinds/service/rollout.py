@@ -63,7 +63,7 @@ def judge(
     names = [f"{name} of {app}" if name else f"all of {app}" for app, name in restarts]
     if causes:
         rollout = Rollout.OUTAGE if in_place else Rollout.NEW_CLUSTER
-        return Verdict(rollout, f"only a new cluster can take {listing(causes)}", True)
+        return Verdict(rollout, f"{listing(causes)} cannot change in place", True)
     if cluster.ends_workers or (restarts and not in_place):
         cause = f"it restarts {listing(names)}" if restarts else "it ends workers that run"
         return Verdict(Rollout.OUTAGE if in_place else Rollout.NEW_CLUSTER, cause, not in_place)

@@ -18,6 +18,7 @@ from rayinfra.resources.services import (
     Service,
     applications,
 )
+from rayinfra.resources.volumes import VolumePath
 
 Tree = dict[str, Any]
 # Of jobs, by address.
@@ -30,15 +31,18 @@ _SECRET_HOLDERS = ("env", "env_vars", "runtime_env")
 _ABSENT: Any = object()
 
 
-def with_secrets_in_pods(service: Service) -> Service:
-    """Serve's config cannot name a Secret, so the replicas inherit those from their nodes."""
-    secrets = {name: ref for name, ref in service.env.items() if isinstance(ref, SecretRef)}
-    cluster = evolve(service.cluster, env={**service.cluster.env, **secrets})
-    return evolve(service, cluster=cluster) if secrets else service
+def with_env_in_nodes(service: Service) -> Service:
+    """Serve's config cannot name a Secret or a volume, so replicas inherit those from nodes."""
+    late = {
+        n: value for n, value in service.env.items() if isinstance(value, SecretRef | VolumePath)
+    }
+    plain = {name: value for name, value in service.env.items() if name not in late}
+    cluster = evolve(service.cluster, env={**service.cluster.env, **late})
+    return evolve(service, cluster=cluster, env=plain) if late else service
 
 
 def config_of(service: Service, has_code: bool, values: Outputs) -> Body:
-    env = {n: value for n, value in filled(service.env, values).items() if isinstance(value, str)}
+    env = filled(with_env_in_nodes(service).env, values)
     folder = CODE_URI if has_code else service.working_dir
     apps = [
         _application(evolve(app, args=filled(app.args, values, text=False)), folder, env)
@@ -109,7 +113,7 @@ def _keeping(before: Any, after: Any, path: Path, ignored: Ignored) -> Any:
 def leaves(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     if type(tree) is list and dict in map(type, tree):
         tree = dict(enumerate(tree))
-    if isinstance(tree, dict) and (tree or len(path) <= 3):
+    if isinstance(tree, dict) and (tree or len(path) <= 3 or path[2:-1] == (DEPLOYMENTS,)):
         for key, value in tree.items():
             yield from leaves(value, (*path, str(key)))
     else:

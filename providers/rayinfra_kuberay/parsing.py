@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from rayinfra.provider import DeclarationError
-from rayinfra_kuberay.importing import placeholders
+from rayinfra_kuberay import placeholders
 
 MOST_BYTES, MOST_VALUES, MOST_LEVELS = 8 * 2**20, 250_000, 64
 
