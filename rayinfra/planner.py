@@ -17,6 +17,7 @@ from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import Gone, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, Live
+from rayinfra.lifecycle.supervising import as_known
 from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import CREATES, REMOVES, Action, Planned
 from rayinfra.planning.context import Context, Options
@@ -53,6 +54,7 @@ def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str]
         objects = {CLUSTER: _by_name(backend.list(CLUSTER))}
         objects.update({kind: _by_name(backend.list(kind, stack)) for kind in (JOB, RECORD)})
     dialect.result()
+    objects[JOB] = {name: as_known(backend, job) for name, job in objects[JOB].items()}
     declared = {
         address: backend.dialect.render_manifest(manifest).kind
         for address, held in graph.contents.items()
@@ -98,7 +100,7 @@ class Planner:
         self._backend, self._stack, self._graph, self._options = backend, stack, graph, options
         self._root, self._source, self._parallelism = root, source, parallelism
         self._code: dict[str, Code] | None = None
-        self._last: tuple[set[tuple[str, str]], Plan] | None = None
+        self._last: tuple[set[tuple[str, str, int]], Plan] | None = None
 
     def plan(self) -> Plan:
         """It always reads what is live. If no object has changed, the last plan still stands."""
@@ -109,7 +111,11 @@ class Planner:
         if self._code is None:
             reader = CodeReader(self._root, backend.dialect.code_limit)
             self._code = read_code(graph, options, reader)
-        versions = {(o.uid, o.version) for kind in snapshot.objects for o in snapshot.all(kind)}
+        versions = {
+            (o.uid, o.version, len(o.marks))
+            for kind in snapshot.objects
+            for o in snapshot.all(kind)
+        }
         if self._last is None or self._last[0] != versions:
             limits = room.result() if room else room_of(backend)
             self._last = versions, self._plan(snapshot, self._code, limits)

@@ -17,7 +17,7 @@ def cancel(step: Step) -> ResourceResult:
     if found.job is None:
         return waiting.job_result(address, found.outcome)
     job = stopping.abort(step.backend, found.job, "it was cancelled")
-    waiting.until_settled(step, job)
+    job = waiting.until_settled(step, job)
     queued = found.job.job.state is JobState.QUEUED
     remember(step.backend, job, create=queued)
     if queued:

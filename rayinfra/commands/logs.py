@@ -12,6 +12,7 @@ from rayinfra.kinds.job.status import why_it_ended
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import JobState, Live
 from rayinfra.lifecycle.records import Outcome
+from rayinfra.lifecycle.supervising import as_known
 from rayinfra.protocols import Backend
 
 
@@ -40,7 +41,7 @@ def _when_finished(backend: Backend, job: Live) -> threading.Event:
 
     def wait() -> None:
         try:
-            any(current.job.state.finished for current in tracker.follow(job))
+            any(as_known(backend, current).job.state.finished for current in tracker.follow(job))
         except (Detached, RayInfraError):
             pass  # the log's own requests meet the same trouble, and report it
         finally:

@@ -60,6 +60,11 @@ class Activity:
         return bool(self.work or self.forbidden)
 
 
+def _is_followed(job: Live) -> bool:
+    """Of a job that the platform has lost sight of, only Ray knows whether it runs."""
+    return not (job.job.state.finished or job.deleting or job.job.abandoned)
+
+
 def known_activity(
     cluster: Live, jobs: Iterable[Live], now: float, locked_stack: str | None = None
 ) -> Activity:
@@ -79,7 +84,7 @@ def known_activity(
             continue
         if job.job.state.finished:
             times.append(job.job.ended_at or 0)
-        elif not job.deleting:
+        elif _is_followed(job):
             owner = f" ({job.stamp.address} of stack {job.stamp.stack})" if job.stamp else ""
             work.append(f"job {job.name}{owner} is {job.job.state}")
     return Activity(tuple(work), max(times))
@@ -95,7 +100,7 @@ def activity(
     """All activity: what stored objects show, and what Ray says of jobs other than `ending`."""
     jobs = [job for job in jobs if job.job.cluster == cluster.name]
     known = known_activity(cluster, jobs, store.now(), locked_stack)
-    listed = {job.job.job_id for job in jobs if not job.job.state.finished and not job.deleting}
+    listed = {job.job.job_id for job in jobs if _is_followed(job)}
     listed.update(ending)
     try:
         ray_jobs = _answer(store, cluster, "/api/jobs/")

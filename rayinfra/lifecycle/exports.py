@@ -37,6 +37,7 @@ from rayinfra.lifecycle.live import (
     Live,
     ServiceStatus,
     Shape,
+    Word,
 )
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.quantities import is_gpu, parse_quantity

@@ -26,6 +26,7 @@ STAMP = "stamp"
 CLAIMS = "claims"
 IDLE_SINCE = "idle-since"
 STOPPED = "stopped"
+HEARD = "heard"
 SETTLED = "settled"
 USED_AT = "used-at"
 SIZE = "size"
@@ -115,7 +116,26 @@ class ClusterStatus:
 
 
 @dataclass(frozen=True)
+class Word:
+    """What Ray says of a job. In the mark HEARD, it is Ray's last word."""
+
+    state: JobState
+    message: str
+    at: float
+
+    def encode(self) -> str:
+        return json.dumps({"format": 1, **vars(self)})
+
+    @classmethod
+    def decode(cls, text: str) -> Word:
+        data = json.loads(text)
+        return cls(JobState(data["state"]), data["message"], data["at"])
+
+
+@dataclass(frozen=True)
 class JobStatus:
+    """What a provider reports. `Live.job` derives the job's standing from it."""
+
     state: JobState
     message: str = ""
     cluster: str = ""
@@ -129,6 +149,10 @@ class JobStatus:
     # Ray itself has reported the end. A job can fail, by a deadline say, while Ray runs on.
     ended_in_ray: bool = False
     timed_out: bool = False
+    # Ray's last word, if the platform has heard it. Its own `state` may lag or differ.
+    word: Word | None = None
+    # The platform has failed the job only because it lost sight of it.
+    abandoned: bool = False
 
 
 @dataclass(frozen=True)
@@ -198,18 +222,34 @@ class Live:
         assert self.service_status, f"{self.kind} {self.name} is no service"
         return self.service_status
 
+    @property
+    def reported(self) -> JobStatus:
+        assert self.job_status, f"{self.kind} {self.name} is no job"
+        return self.job_status
+
     @cached_property
     def job(self) -> JobStatus:
-        """The job's status, in which a stop by rayinfra counts at once, and gives the reason."""
-        status = self.job_status
-        assert status, f"{self.kind} {self.name} is no job"
-        if STOPPED not in self.marks or status.state is JobState.SUCCEEDED:
-            return status
-        stop = json.loads(self.marks[STOPPED])
-        return replace(
-            status,
-            state=JobState(stop["state"]),
-            message=stop["reason"],
-            ended_at=status.ended_at or stop["at"],
-            timed_out=stop["timed_out"],
-        )
+        """Where the job stands, on every provider.
+
+        A success in Ray comes first, then a stop by rayinfra, then whatever else Ray has said.
+        """
+        status, stopped = self.reported, STOPPED in self.marks
+        heard = Word.decode(self.marks[HEARD]) if HEARD in self.marks else None
+        word = heard or (status.word if status.state.finished or stopped else None)
+        if word and (word.state is JobState.SUCCEEDED or (heard and not stopped)):
+            at = word.at if heard else status.ended_at or word.at
+            told = replace(status, state=word.state, message=word.message, ended_at=at)
+            return replace(told, ended_in_ray=True, timed_out=False, abandoned=False)
+        if stopped and status.state is not JobState.SUCCEEDED:
+            stop = json.loads(self.marks[STOPPED])
+            return replace(
+                status,
+                state=JobState(stop["state"]),
+                message=stop["reason"],
+                ended_at=stop["at"] if status.abandoned else status.ended_at or stop["at"],
+                timed_out=stop["timed_out"],
+                abandoned=False,
+            )
+        if status.abandoned and self.stamp and SETTLED not in self.marks:
+            return replace(status, state=JobState.RUNNING, ended_at=None)  # until Ray is asked
+        return status

@@ -8,15 +8,15 @@ from urllib.parse import quote
 
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.errors import Forbidden, Gone, NoHead, ProviderError
-from rayinfra.lifecycle.live import CLUSTER, JOB, STOPPED, JobState, Live
+from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, NoHead, ProviderError
+from rayinfra.lifecycle.live import CLUSTER, HEARD, JOB, STOPPED, JobState, Live, Word
+from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.stamps import to_json
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
 UNFINISHED_IN_RAY = ("PENDING", "RUNNING")
 # The mark of a job that no client has started.
 UNATTENDED = "unattended"
-CLUSTER_LOST = "its cluster was deleted while it ran"
 _CAUSE = ". The cause: "
 
 
@@ -36,20 +36,6 @@ def missed_deadline(job: Live, now: float) -> str:
     return ""
 
 
-def enforce(
-    store: Store, job: Live, now: float, cluster_seen: bool, dry_run: bool = False
-) -> tuple[Live, str]:
-    """End a job that is past a deadline, or has lost its cluster; and say why, if so."""
-    status, missed = job.job, missed_deadline(job, now)
-    # KubeRay calls a job running for good once the cluster that it selects is gone.
-    unseen = status.state is JobState.RUNNING and status.own_shape is None and not cluster_seen
-    lost = unseen and store.get(CLUSTER, status.cluster) is None
-    reason = missed or (CLUSTER_LOST if lost else "")
-    if reason and not dry_run:
-        job = abort(store, job, reason, failed=True, timed_out=bool(missed))
-    return job, reason
-
-
 def explained(store: Store, job: Live, message: str, known: Sequence[str] = ()) -> str:
     """The message of a job's end, with what kept it from starting if that is why it ended."""
     if _CAUSE in message:
@@ -63,13 +49,17 @@ def explained(store: Store, job: Live, message: str, known: Sequence[str] = ()) 
     return f"{message.rstrip('.')}{_CAUSE}{'; '.join(news)}" if news else message
 
 
+def stop_mark(state: JobState, reason: str, at: float, timed_out: bool = False) -> dict[str, str]:
+    return {STOPPED: to_json({"state": state, "reason": reason, "at": at, "timed_out": timed_out})}
+
+
 def abort(
     store: Store, job: Live, reason: str, failed: bool = False, timed_out: bool = False
 ) -> Live:
     """Make the job count as ended: stopped, or else failed. `settle` ends it in Ray."""
     state = JobState.FAILED if failed or timed_out else JobState.STOPPED
     reason = explained(store, job, reason) if timed_out else reason  # while its pods are there
-    stop = to_json({"state": state, "reason": reason, "at": store.now(), "timed_out": timed_out})
+    stop = stop_mark(state, reason, store.now(), timed_out)
 
     def attempt() -> Live:
         current = store.get(JOB, job.name)
@@ -77,41 +67,67 @@ def abort(
             raise Gone(f"job {job.name} no longer exists")
         if current.job.state.finished or (timed_out and not missed_deadline(current, store.now())):
             return current
-        return store.abort(current, {STOPPED: stop})
+        return store.abort(current, stop)
 
     return retry_conflicts(attempt)
 
 
 def settle(store: Store, job: Live) -> bool:
-    """Stop what a finished job may still be running. True once it is known to have ended."""
-    status = job.job
-    if status.ended_in_ray:
+    """Stop what a finished job may still be running. True once it is known to have ended.
+
+    A job that has succeeded after all is marked so, and has to be read again.
+    """
+    if job.job.ended_in_ray:
         return True
-    in_ray = _ask(store, job)
-    if in_ray is None:
+    word = _stop(store, job)
+    if word is None:
+        if not store.withdraw(job):
+            return False
         # Asked again, because the submitter may have got through just before it was withdrawn.
-        return store.withdraw(job) and _ask(store, job) not in UNFINISHED_IN_RAY
-    return in_ray not in UNFINISHED_IN_RAY
+        word = _stop(store, job)
+    if word and word.state is JobState.SUCCEEDED and job.job.state is not JobState.SUCCEEDED:
+        with contextlib.suppress(Conflict, Gone):
+            store.annotate(job, {HEARD: word.encode()})
+        return False
+    return word is None or word.state.finished
 
 
-def _ask(store: Store, job: Live) -> str | None:
-    """The job's status in Ray, which is told to stop it if it runs. None if Ray lacks the job."""
-    status = job.job
-    cluster = store.get(CLUSTER, status.cluster) if status.cluster and status.job_id else None
-    if cluster is None:
-        return None
-    path = f"/api/jobs/{quote(status.job_id, safe='')}"
+def rays_word(store: Store, job: Live) -> Word | None:
+    """None if Ray lacks the job."""
+    cluster = _cluster(store, job)
+    return _ask(store, cluster, job) if cluster else None
+
+
+def _cluster(store: Store, job: Live) -> Live | None:
+    return store.get(CLUSTER, job.job.cluster) if job.job.cluster and job.job.job_id else None
+
+
+def _ask(store: Store, cluster: Live, job: Live, stop: bool = False) -> Word | None:
+    path = f"/api/jobs/{quote(job.job.job_id, safe='')}"
     try:
         info = store.ask_ray(cluster, path)
-        if info and info["status"] in UNFINISHED_IN_RAY:
+        if stop and info and info["status"] in UNFINISHED_IN_RAY:
             store.ask_ray(cluster, f"{path}/stop", "POST")
     except NoHead:
         return None
+    if not info:
+        return None
+    secrets = ((info.get("runtime_env") or {}).get("env_vars") or {}).values()
+    at = (info.get("end_time") or 0) / 1000 or store.now()
+    return Word(JobState(info["status"].lower()), cause(info.get("message") or "", secrets), at)
+
+
+def _stop(store: Store, job: Live) -> Word | None:
+    """Ray's word from before it was told to stop the job."""
+    cluster = _cluster(store, job)
+    if cluster is None:
+        return None
+    try:
+        return _ask(store, cluster, job, stop=True)
     except Forbidden:
         # Only a client can grant the token of a job's own cluster, since the operator names that.
-        if not (UNATTENDED in job.marks and status.timed_out and cluster.controller == job.uid):
+        if not (UNATTENDED in job.marks and job.job.timed_out and cluster.controller == job.uid):
             raise
         if not cluster.deleting:
             store.delete(cluster)
-        return "RUNNING"
-    return str(info["status"]) if info else None
+        return Word(JobState.RUNNING, "", store.now())

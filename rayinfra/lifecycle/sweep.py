@@ -16,6 +16,7 @@ from rayinfra.lifecycle.live import BUNDLE, CLUSTER, IDLE_SINCE, JOB, SETTLED, U
 from rayinfra.lifecycle.records import owes_outputs, remember
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS
 from rayinfra.lifecycle.store import Store
+from rayinfra.lifecycle.supervising import supervise
 
 # Apply marks a bundle as used just before it creates the job that refers to it.
 BUNDLE_GRACE_SECONDS = 600
@@ -83,7 +84,7 @@ class Journal:
 
 def _operator_agrees(job: Live) -> bool:
     """Until it has seen that a job was stopped, it may yet submit it, or remake its cluster."""
-    return job.job_status is not None and job.job_status.state.finished
+    return job.reported.state.finished
 
 
 class _Pass:
@@ -126,7 +127,7 @@ class _Pass:
 
     def _job(self, job: Live) -> Iterator[Decision]:
         seen = job.job.cluster in self.clusters
-        job, reason = stopping.enforce(self.store, job, self.now, seen, self.dry_run)
+        job, reason = supervise(self.store, job, self.now, seen, self.dry_run)
         if reason:
             yield Decision(STOP, JOB, job.name, reason)
         if not job.job.state.finished:

@@ -194,6 +194,9 @@ class KubernetesStore:
         return self._patch(cluster, {"spec": {"idleSuspend": False}})
 
     def abort(self, job: Live, marks: Mapping[str, str]) -> Live:
+        succeeded = dig(job.body, "status", "jobStatus") == "SUCCEEDED"
+        if succeeded and dig(job.body, "spec", "deletionStrategy"):
+            return self.annotate(job, marks)  # a deadline would set off the rules for a failure
         # A missed deadline is the one way to make the operator end a job at any stage, for good.
         return self._patch(job, {**marks_patch(JOB, marks), "spec": {"activeDeadlineSeconds": 1}})
 

@@ -25,6 +25,8 @@ from rayinfra.provider import (
     JobStatus,
     Live,
     Shape,
+    Word,
+    cause,
     is_gpu,
     parse_quantity,
     parse_time,
@@ -40,6 +42,8 @@ CLUSTER_LABEL, GROUP_LABEL = "ray.io/cluster", "ray.io/group"
 RECORD_KINDS = {**{kind: kind for kind in (RECORD, LOCK, BUNDLE, HISTORY)}, SCHEDULE: "schedule"}
 UNBOUNDED = 2**31 - 1
 SUBMITTER_POD_MODE = "K8sJobMode"
+# The variable from which rayinfra's submitter reads what to submit.
+INSTRUCTIONS = "RAYINFRA_JOB"
 _TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
 
 
@@ -220,11 +224,8 @@ def has_submitter_pod(spec: Object) -> bool:
 
 
 def _job_state(spec: Object, deployment: str, in_ray: str) -> JobState:
-    # A job that Ray has seen succeed can yet miss its deadline, while its submitter lingers.
-    if deployment in ("Complete", "Failed") and in_ray == "SUCCEEDED":
-        return JobState.SUCCEEDED
     if deployment == "Complete":
-        return JobState.STOPPED
+        return JobState.SUCCEEDED if in_ray == "SUCCEEDED" else JobState.STOPPED
     if deployment in ("Failed", "ValidationFailed"):
         return JobState.FAILED
     if spec.get("suspend") or deployment in ("Suspended", "Suspending"):
@@ -237,7 +238,12 @@ def _job_status(body: Object) -> JobStatus:
     deployment, in_ray = status.get("jobDeploymentStatus", ""), status.get("jobStatus", "")
     state = _job_state(spec, deployment, in_ray)
     selected = dig(spec, "clusterSelector", CLUSTER_LABEL)
-    message = status.get("message", "")
+    message, reason = status.get("message", ""), status.get("reason")
+    # After this one, the operator writes FAILED as Ray's status without having heard that.
+    given_up = message.startswith("The RayJob submitter finished")
+    ended_in_ray = in_ray in ("SUCCEEDED", "FAILED", "STOPPED") and not given_up
+    message = cause(message, _env_values(spec) if "\n" in message else ())
+    silent = selected and (given_up or reason == "JobStatusCheckTimeoutExceeded")
     if deployment == "ValidationFailed":
         message = f"KubeRay rejected it: {message}"
     # Before a retry, or after a queue, the status still has the start of the attempt before.
@@ -246,14 +252,40 @@ def _job_status(body: Object) -> JobStatus:
     started = started if status else body["metadata"]["creationTimestamp"]
     return JobStatus(
         state,
-        # Ray appends the end of the log, which is shown separately.
-        message=message.partition(", last available logs")[0],
+        message=message,
         cluster=selected or status.get("rayClusterName", ""),
         own_shape=None if selected else shape_of(spec.get("rayClusterSpec") or {}),
         job_id=status.get("jobId", ""),
         dashboard_url=f"http://{status['dashboardURL']}" if status.get("dashboardURL") else "",
         started_at=parse_time(started) if started and state is not JobState.QUEUED else None,
         ended_at=parse_time(status["endTime"]) if status.get("endTime") else None,
-        ended_in_ray=in_ray in ("SUCCEEDED", "FAILED", "STOPPED"),
-        timed_out=status.get("reason") in _TIMEOUT_REASONS,
+        ended_in_ray=ended_in_ray,
+        timed_out=reason in _TIMEOUT_REASONS,
+        word=_word(body, message) if ended_in_ray else None,
+        abandoned=deployment == "Failed"
+        and not ended_in_ray
+        and bool(silent or reason == "SubmissionFailed"),
     )
+
+
+def _word(body: Object, message: str) -> Word | None:
+    status = body["status"]
+    state, deployment = JobState(status["jobStatus"].lower()), status.get("jobDeploymentStatus")
+    retries = (dig(body, "spec", "backoffLimit") or 0) - (status.get("failed") or 0)
+    retried = deployment == "Running" and state is JobState.FAILED and retries > 0
+    if retried or deployment not in ("Running", "Complete", "Failed"):
+        return None
+    at = dig(status, "rayJobInfo", "endTime") or status.get("endTime") or status.get("startTime")
+    overwritten = deployment == "Failed" and state is JobState.SUCCEEDED
+    return Word(state, "" if overwritten else message, parse_time(at) if at else 0)
+
+
+def _env_values(spec: Object) -> list[str]:
+    """A failure to set up the runtime env may quote them."""
+    containers = dig(spec, "submitterPodTemplate", "spec", "containers") or [{}]
+    entry = env_entry(containers[0], INSTRUCTIONS) or {}
+    try:
+        variables = dig(json.loads(entry.get("value", "{}")), "submit", "runtime_env", "env_vars")
+    except ValueError:
+        return []
+    return list((variables or {}).values())

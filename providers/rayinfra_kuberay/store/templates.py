@@ -9,9 +9,7 @@ from typing import Any
 
 from rayinfra.provider import with_env
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, env_entry
-
-INSTRUCTIONS = "RAYINFRA_JOB"
+from rayinfra_kuberay.store.objects import CLUSTER_LABEL, INSTRUCTIONS, dig, env_entry
 
 
 def filled(template: Mapping[str, Any], name: str, cluster: str, env: Mapping[str, str]) -> Object:

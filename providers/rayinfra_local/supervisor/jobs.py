@@ -173,6 +173,8 @@ def _finish(database: Database, job: Row, message: str, state: JobState = JobSta
     with editing_job(database, job.name, job.uid) as (_, progress):
         progress.finish(state, message)
         progress.over = True
+        if state is not JobState.FAILED and not job.deleting:
+            progress.state, progress.message = state, message  # Ray's word, even after a stop
     log.info("job %s %s", job.name, progress.state)
     return math.inf
 

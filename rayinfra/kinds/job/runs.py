@@ -8,6 +8,7 @@ from attrs import frozen
 from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.live import JOB, RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, run_of, stamp_of
+from rayinfra.lifecycle.supervising import as_known
 from rayinfra.lifecycle.waiting import TO_BE_RETRIED, Waiting, outcome_of
 from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Backend
@@ -58,7 +59,7 @@ def submitted_runs(backend: Backend, stack: str, address: str) -> Runs:
     runs = backend.list(JOB, stack)
     record = backend.get(RECORD, record_name(stack, address))
     stamped = [o for o in (*runs, record) if o and o.stamp and o.stamp.address == address]
-    found = Runs.of(stamped)
+    found = Runs.of([as_known(backend, o) if o.kind == JOB else o for o in stamped])
     if found.outcome is None or found.outcome.state is JobState.NOT_STARTED:
         raise PlanError(
             f"{address} has not been submitted by stack {stack} on "

@@ -17,6 +17,7 @@ from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, remember, write_record
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.supervising import keep_word
 from rayinfra.lifecycle.waiting import outcome_of
 from rayinfra.planning.changes import Action
 from rayinfra.resources.jobs import Job
@@ -46,6 +47,8 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
     else:
         if change.live and change.unrecorded:
             remember(step.backend, change.live, create=True)
+            with contextlib.suppress(Gone):
+                keep_word(step.backend, change.live)
             if kept := waiting.recorded(step, change.name):
                 step.report(waiting.job_result(address, kept, change.live.job.dashboard_url))
         if change.action is Action.UPDATE:

@@ -26,18 +26,22 @@ from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.starting import start
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.supervising import as_known, keep_word
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.lifecycle.waking import awake
 from rayinfra.planning.plan import busy_error
 from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster
 
 
-def end_runs(step: Step, runs: Sequence[Live]) -> None:
+def end_runs(step: Step, runs: Sequence[Live]) -> list[Live]:
     """See that earlier runs have ended for certain. Only `force` stops one that is unfinished."""
+    ended = []
     for planned in runs:
         run = step.backend.get(JOB, planned.name)
         if run is None or run.uid != planned.uid or run.deleting:
             continue
+        with contextlib.suppress(Gone):
+            run = keep_word(step.backend, as_known(step.backend, run))
         if not run.job.state.finished:
             if not step.settings.force:
                 raise busy_error({step.address: [f"job {run.name} is {run.job.state}"]})
@@ -47,10 +51,11 @@ def end_runs(step: Step, runs: Sequence[Live]) -> None:
             except Gone:
                 continue
         try:
-            until_settled(step, run)
+            ended.append(until_settled(step, run))
         except StepFailed:
             if not step.settings.force:
                 raise
+    return ended
 
 
 def delete_runs(step: Step, runs: Sequence[Live]) -> None:
@@ -68,7 +73,9 @@ def delete_runs(step: Step, runs: Sequence[Live]) -> None:
 def submit(step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live]) -> Live | Outcome:
     """The live job; or its outcome, if another apply has run it or handed it over."""
     job = change.job
-    end_runs(step, earlier)
+    for run in end_runs(step, earlier):
+        if run.job.state is JobState.SUCCEEDED and run_of(run).key == change.run.key:
+            raise changed_meanwhile(f"{run.name} has succeeded after all")
     while True:
         cluster, ticket = _hold_cluster(step, change)
         try:

@@ -16,6 +16,7 @@ from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError, Unanswered
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, owes_outputs, read_outputs, record_name, remember
+from rayinfra.lifecycle.supervising import supervise
 from rayinfra.protocols import Obstacle
 
 _STOP_SECONDS = 120
@@ -64,19 +65,20 @@ def admit_to_own_cluster(step: Step, job: Live) -> bool:
     return cluster is not None
 
 
-def until_settled(step: Step, job: Live) -> None:
+def until_settled(step: Step, job: Live) -> Live:
     """Stop what a finished job may still be running, and wait until that is known to have ended."""
     wait = step.wait(f"{job.name} to end in Ray", _STOP_SECONDS)
     current: Live | None = job
     while current is not None and current.uid == job.uid:
         try:
             if stopping.settle(step.backend, current):
-                return
+                return current
             wait.check()
         except Unanswered as error:
             wait.check([Obstacle(f"Ray does not say whether {job.name} has ended ({error})")])
         step.tracker.pause()
         current = step.backend.get(JOB, job.name)
+    return job
 
 
 def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
@@ -94,7 +96,7 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     tail = log.tail(job)
     if not job.job.ended_in_ray:
         with contextlib.suppress(StepFailed, ProviderError):  # a rerun would try again first
-            until_settled(step, job)
+            job = until_settled(step, job)
     causes = [] if job.job.ended_in_ray else list(map(step.events.mask, causes))
     remember(step.backend, job, tail, causes=causes)
     outcome = Outcome.of_job(job, tail)
@@ -114,7 +116,7 @@ def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]
     for job in step.tracker.follow(job):  # noqa: B020
         note_status(step, job)
         with contextlib.suppress(Gone):
-            job, _ = stopping.enforce(backend, job, backend.now(), _cluster_seen(step, job))
+            job, _ = supervise(backend, job, backend.now(), _cluster_seen(step, job))
         status = job.job
         if status.state.finished:
             break
@@ -128,8 +130,16 @@ def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]
         obstacles = backend.obstacles(job)
         if fatal := next((obstacle for obstacle in obstacles if obstacle.fatal), None):
             return stopping.abort(backend, job, step.events.mask(fatal.message), failed=True), []
-        wait.check(obstacles)
+        wait.check([*obstacles, *_unfollowed(job)])
     return job, wait.causes
+
+
+def _unfollowed(job: Live) -> list[Obstacle]:
+    message = (
+        f"its platform has lost sight of it ({job.job.message.rstrip('.')}). Ray has not ended "
+        "it, so apply waits for Ray's word, and then shows the end of its log."
+    )
+    return [Obstacle(message)] * job.job.abandoned
 
 
 def _cluster_seen(step: Step, job: Live) -> bool:
