@@ -40,6 +40,7 @@ from rayinfra.resources.clusters import (
     nodes,
     ray_version,
 )
+from rayinfra.resources.declared import Declared
 from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import (
@@ -71,6 +72,7 @@ from rayinfra.resources.pods import (
     start_params,
 )
 from rayinfra.resources.references import NAMED_KINDS, references
+from rayinfra.resources.secret_fields import is_secret
 from rayinfra.resources.services import CODE_URI, IN_PLACE, Application, Service
 from rayinfra.resources.units import amount, seconds
 from rayinfra.resources.volumes import Volume, VolumeClaim, VolumePath, mounted

@@ -34,10 +34,11 @@ from rayinfra.resources.base import Resource, address_of
 from rayinfra.resources.checks import check, optional
 from rayinfra.resources.clusters import AnyCluster, Cluster, SharedCluster
 from rayinfra.resources.code import CodeReader
+from rayinfra.resources.declared import Declared
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.units import Duration
-from rayinfra.resources.variables import Source, current_source
+from rayinfra.resources.variables import Source, current_source, secrets_of
 from rayinfra.status import Status
 
 Addresses = Resource | str | Iterable[Resource | str]
@@ -54,7 +55,7 @@ def _provider(value: object) -> object:
 
 
 @frozen(slots=False)
-class Stack:
+class Stack(Declared):
     """Holds what it lists and whatever that refers to. Without a provider, it runs locally.
 
     `root` is the base of relative paths: by default the stack file's folder, else the current one.
@@ -79,6 +80,8 @@ class Stack:
         )
         object.__setattr__(self, "root", base / (self.root or "."))
         object.__setattr__(self, "_graph", Graph(self.resources))
+        if self._source:
+            self._source.held.update(self._graph.resources)
 
     @property
     def all_resources(self) -> list[Resource]:
@@ -243,7 +246,7 @@ class Stack:
 
     @cached_property
     def _secrets(self) -> Secrets:
-        return Secrets(self._graph.resources.values())
+        return Secrets(self._graph.resources.values(), secrets_of(self._source).values())
 
     def _kuberay(self) -> Provider:
         flags = self._source.flags if self._source else {}

@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, field, frozen
 
-from rayinfra.provider import Backend, Body, DeclarationError, Dialect, check, checks, optional
+from rayinfra.provider import (
+    Backend,
+    Body,
+    DeclarationError,
+    Declared,
+    Dialect,
+    check,
+    checks,
+    optional,
+)
 
 if TYPE_CHECKING:
     from rayinfra_kuberay.importing import StackFile
@@ -28,7 +37,7 @@ def _pod_template(value: Any) -> Any:
 
 
 @frozen(kw_only=True)
-class KubeRay:
+class KubeRay(Declared):
     """Runs a stack on Kubernetes. What is omitted comes from the kubeconfig, or from the pod.
 
     With `reaper=False`, nothing is installed, and expiry is left to KubeRay and `rayinfra reap`.
@@ -73,7 +82,7 @@ class KubeRay:
         return KubeRayDialect.choose(features, self.namespace, self.reaper, exporting)
 
     def open(self) -> Backend:
-        # Imported here, because loading the Kubernetes client takes half a second.
+        # Imported here, so that a stack file that is only validated need not load them.
         from rayinfra_kuberay.backend import KubeRayBackend
         from rayinfra_kuberay.client import Client
 

@@ -46,6 +46,11 @@ def note_stack(stack: Stack) -> None:
         _current.stack = stack
 
 
+def without_secrets(message: str) -> str:
+    stack = _current and _current.stack
+    return stack._secrets.variables.mask(message) if stack else message
+
+
 def completed(message: str) -> str:
     def complete(match: re.Match[str]) -> str:
         command = _current and match["words"] and _command_line(_current, match["words"])
@@ -103,14 +108,16 @@ def _flags(given: _Invocation, named: Mapping[str, Any], **declared: Any) -> Ite
 
 def _variables(given: _Invocation, secret_only: bool = False) -> Iterator[str]:
     stack, values = given.stack, dict(given.arguments.get("variables") or {})
+    files = given.arguments.get("var_files") or ()
     if stack and stack._source and _is_saved(given.arguments.get("file")):
-        values = dict(stack._source.given)
+        values, files = dict(stack._source.given), ()
+    yield from (f"--var-file {shlex.quote(file)}" for file in files)
     for name, value in values.items():
         if stack is None or stack._secrets.overlaps(value):
             # The shell refuses this while that is unset, so no placeholder is ever applied.
             holder = re.sub(r"\W|^(?=\d)", "_", name, flags=re.ASCII).upper()
             yield f'--var {shlex.quote(name)}="${{{holder}:?}}"'
-        elif not secret_only:
+        elif files or not secret_only:
             yield f"--var {shlex.quote(f'{name}={value}')}"
 
 

@@ -12,7 +12,8 @@ from attrs import frozen
 
 from rayinfra import registry
 from rayinfra.cli import hints
-from rayinfra.loading import DEFAULT_FILE, load, provider_flags
+from rayinfra.cli.output import say
+from rayinfra.loading import DEFAULT_FILE, load, provider_flags, unheld
 from rayinfra.protocols import Body, Provider
 from rayinfra.stack import Stack
 
@@ -49,28 +50,41 @@ class Where:
     stack_name: str | None
     variables: dict[str, str]
     flags: dict[str, Any]
+    var_files: Sequence[str] = ()
+
+    @property
+    def names_a_file(self) -> bool:
+        return bool(self.file or self.variables or self.var_files)
 
     def stack(self) -> Stack:
         stack = self._load()
         hints.note_stack(stack)
+        for address in unheld(stack):
+            say(
+                f"Warning: {address} is built, but no stack holds it. List it in Stack(...), or "
+                "remove it.",
+                "yellow",
+                err=True,
+            )
         return stack
 
     def _load(self) -> Stack:
         if self.stack_name is None:
-            return load(self.file or DEFAULT_FILE, var=self.variables, **self.flags)
-        if self.file or self.variables:
+            file = self.file or DEFAULT_FILE
+            return load(file, var=self.variables, var_file=self.var_files, **self.flags)
+        if self.names_a_file:
             raise click.UsageError("--stack takes the place of FILE and --var. Give only one.")
         return Stack(self.stack_name, [], self._by_flags(None))
 
     def provider(self) -> Provider:
         """That of the stack file, if one is named or there."""
-        has_file = self.file or self.variables or Path(DEFAULT_FILE).is_file()
+        has_file = self.names_a_file or Path(DEFAULT_FILE).is_file()
         return self._by_flags(self.stack().provider if has_file else None)
 
     def kuberay(self) -> Kubernetes:
         if self.flags["provider"] not in (None, registry.KUBERAY):
             raise click.UsageError("this command is for Kubernetes only. Leave out --provider.")
-        if self.variables:
+        if self.variables or self.var_files:
             raise click.UsageError("this command reads no stack file. Leave out --var.")
         flags = {**provider_flags(**self.flags), "provider": registry.KUBERAY}
         return cast(Kubernetes, registry.choose(None, flags))
@@ -107,6 +121,13 @@ def where_options(command: Command) -> Command:
             callback=_variables,
             help="A value for rayinfra.var in the stack file.",
         ),
+        click.option(
+            "--var-file",
+            "var_files",
+            multiple=True,
+            type=click.Path(),
+            help="Such values, from a TOML file. --var wins.",
+        ),
     )
     @functools.wraps(command)
     def with_where(**arguments: Any) -> Any:
@@ -116,6 +137,7 @@ def where_options(command: Command) -> Command:
             arguments.pop("stack_name", None),
             arguments.pop("variables"),
             {flag: arguments.pop(flag) for flag in _FLAGS},
+            arguments.pop("var_files"),
         )
         return command(where, **arguments)
 

@@ -8,7 +8,7 @@ import sys
 
 import click
 
-from rayinfra.cli.hints import completed
+from rayinfra.cli.hints import completed, without_secrets
 from rayinfra.planning.plan import Plan, lines_of
 from rayinfra.planning.presenting import printable
 
@@ -32,7 +32,7 @@ def say(text: str = "", style: str = "", err: bool = False) -> None:
 
 def say_error(message: str) -> None:
     click.echo(styled("Error: ", "red", err=True), err=True, nl=False, color=True)
-    say(message, err=True)
+    say(without_secrets(message), err=True)
 
 
 def log_text(line: str) -> str:

@@ -17,7 +17,7 @@ from rayinfra.planning.errors import PlanError
 from rayinfra.planning.plan import Approval, Plan
 from rayinfra.planning.secrets import Secrets
 from rayinfra.resources.code import SAVED_PLAN_START
-from rayinfra.resources.variables import Source
+from rayinfra.resources.variables import Source, secrets_of
 
 SAVED_PLAN_FORMAT = 1
 
@@ -51,7 +51,10 @@ def save(plan: Plan, path: Path, source: Source | None, secrets: Secrets) -> Non
         "rayinfra_version": __version__,
         "stack_file": files,
         "flags": dict(source.flags) if source else {},
-        "variables": {k: None if secrets.overlaps(v) else v for k, v in given.items()},
+        "variables": {
+            name: None if name in secrets_of(source) or secrets.overlaps(str(value)) else value
+            for name, value in given.items()
+        },
         "approval": asdict(Approval.of(plan, salt=uuid.uuid4().hex)),
         "plan": str(plan).splitlines(),
     }

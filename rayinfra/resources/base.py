@@ -9,6 +9,8 @@ from attrs import field, frozen
 
 from rayinfra.resources import checks
 from rayinfra.resources.checks import check
+from rayinfra.resources.declared import Declared
+from rayinfra.resources.variables import current_source
 
 
 def address_of(resource: Resource | str) -> str:
@@ -20,7 +22,7 @@ def _addresses(resources: Sequence[Resource | str]) -> tuple[str, ...]:
 
 
 @frozen(kw_only=True)
-class Resource:
+class Resource(Declared):
     """Something that a stack holds. `depends_on` takes resources or their addresses."""
 
     # Compared and shown by address, so that a long chain needs no recursion.
@@ -56,3 +58,5 @@ _COMMON_CHECKS: dict[str, checks.Check] = {
 
 def check_resource(resource: Resource, **own_checks: checks.Check) -> None:
     check(resource, repr(resource.address)[1:-1], **own_checks, **_COMMON_CHECKS)
+    if source := current_source():
+        source.built.add(resource.address)

@@ -11,11 +11,12 @@ from attrs import frozen
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage
 from rayinfra.resources import checks
 from rayinfra.resources.checks import check
+from rayinfra.resources.declared import Declared
 from rayinfra.resources.units import Duration, seconds
 
 
 @frozen
-class DeletionStage:
+class DeletionStage(Declared):
     after: Duration = 0
 
     def __attrs_post_init__(self) -> None:
@@ -61,7 +62,7 @@ def _ordered(value: Any) -> tuple[DeletionStage, ...]:
 
 
 @frozen(kw_only=True)
-class Deletion:
+class Deletion(Declared):
     """Stages, counted from the job's end. An omitted side takes the default; [] keeps all."""
 
     on_success: Sequence[DeletionStage] | None = None

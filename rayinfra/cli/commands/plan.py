@@ -1,4 +1,5 @@
 import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,6 +14,7 @@ from rayinfra.cli.options import (
     where_options,
 )
 from rayinfra.cli.output import say, show_plan
+from rayinfra.planning import saved
 from rayinfra.planning.plan import FitError, Plan
 
 PENDING_CHANGES = 2
@@ -50,5 +52,16 @@ def plan(
         raise
     show(made)
     if options["out"]:
-        say(f"\nSaved. Carry it out with `rayinfra apply {shlex.quote(options['out'])}`.", err=True)
+        _report_saved(options["out"])
     return PENDING_CHANGES if detailed_exitcode and made.has_changes else 0
+
+
+def _report_saved(file: str) -> None:
+    variables = saved.read(Path(file)).variables
+    held = ", ".join(name for name, value in variables.items() if value is not None)
+    withheld = ", ".join(name for name, value in variables.items() if value is None)
+    say(f"\nSaved. Carry it out with `rayinfra apply {shlex.quote(file)}`.", err=True)
+    if held:
+        say(f"It holds the values of these variables in clear: {held}.", err=True)
+    if withheld:
+        say(f"These are secret, so it does not hold them: {withheld}.", err=True)

@@ -3,39 +3,50 @@
 from __future__ import annotations
 
 import contextlib
-import linecache
+import difflib
 import os
-import re
 import runpy
 import sys
-import sysconfig
-import traceback
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.loading import var_files
+from rayinfra.loading.explaining import explain
+from rayinfra.loading.isolation import own_modules
 from rayinfra.planning import saved
 from rayinfra.planning.errors import PlanError
+from rayinfra.planning.secrets import SecretVariables
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.variables import Source, running
+from rayinfra.resources.variables import Source, from_environment, running
 from rayinfra.stack import Stack
 
 DEFAULT_FILE = "infra.py"
-_MAY_HOLD_SECRETS = re.compile(r"env|secret|stringData|token|password", re.IGNORECASE)
-_QUOTED = re.compile(r"""(["'])(?:\\.|(?!\1).)*(?:\1|$)""")
+
+File = str | os.PathLike[str]
 
 
 def load(
     file: str | os.PathLike[str] = DEFAULT_FILE,
     *,
     var: Mapping[str, str] | None = None,
+    var_file: File | Sequence[File] = (),
     provider: str | None = None,
     namespace: str | None = None,
     context: str | None = None,
     kubeconfig: str | os.PathLike[str] | None = None,
 ) -> Stack:
-    """The stack of a stack file, or of a saved plan. The arguments win over the file's."""
-    path, given = Path(file), dict(var or {})
+    """The stack of a stack file, or of a saved plan. The arguments win over the file's.
+
+    `var` wins over `var_file`, and a later var file over an earlier one.
+    """
+    path = Path(file)
+    given: dict[str, str] = {}
+    origins: dict[str, File] = {}
+    for each in [var_file] if isinstance(var_file, str | os.PathLike) else var_file:
+        values = var_files.read(each)
+        given |= values
+        origins |= dict.fromkeys(values, each)
+    given |= var or {}
     flags = provider_flags(provider, namespace, context, kubeconfig)
     if saved.is_saved_plan(path):
         path, given, flags = _as_saved(path, given, flags)
@@ -48,10 +59,14 @@ def load(
         raise DeclarationError(f"{path} is no stack file. `rayinfra import {path}` prints one.")
     source = Source(path.resolve(), given, flags)
     stack = _pick(_run(source, path), path)
-    if unread := sorted(set(given) - source.read):
-        read = ", ".join(sorted(source.read)) or "none"
-        raise DeclarationError(f"--var {unread[0]} is never read by {path}. It reads: {read}.")
+    _refuse_unread(source, origins, path)
     return stack
+
+
+def unheld(stack: Stack) -> list[str]:
+    """The addresses of what its file has built, and put in no stack."""
+    source = stack._source
+    return sorted(source.built - source.held) if source else []
 
 
 def provider_flags(
@@ -71,61 +86,39 @@ def _as_saved(
     plan = saved.read(path)
     if plan.stack_file is None:
         raise PlanError(f"{path} was saved by a program, which applies it with stack.apply(path).")
-    if withheld := sorted({n for n, value in plan.variables.items() if value is None} - {*given}):
-        raise PlanError(
-            f"{path} does not hold the value of --var {withheld[0]}, because that goes into an env "
-            "or a Secret. Pass it again."
-        )
+    for name, value in sorted(plan.variables.items()):
+        if value is None and name not in given and from_environment(name) is None:
+            raise PlanError(
+                f"{path} does not hold the value of --var {name}, because that is secret, or goes "
+                "into an env or a Secret. Pass it again."
+            )
     stored = {name: value for name, value in plan.variables.items() if value is not None}
     return plan.stack_file, {**stored, **given}, {**plan.flags, **flags}
 
 
 def _run(source: Source, shown: Path) -> dict[str, object]:
-    folder = str(source.path.parent)
-    sys.path.insert(0, folder)
     try:
         # What the file prints must not end up in JSON or YAML.
-        with running(source), contextlib.redirect_stdout(sys.stderr):
+        with (
+            own_modules(str(source.path.parent)),
+            running(source),
+            contextlib.redirect_stdout(sys.stderr),
+        ):
             return runpy.run_path(str(source.path), run_name="__rayinfra__")
     except (Exception, SystemExit) as error:
-        raise DeclarationError(_explain(error, source.path, shown)) from error
-    finally:
-        with contextlib.suppress(ValueError):
-            sys.path.remove(folder)
+        message = explain(error, source.path, shown)
+        masked = SecretVariables(source.secrets.values()).mask(message)
+        raise DeclarationError(masked) from (None if source.secrets else error)
 
 
-def _explain(error: BaseException, path: Path, shown: Path) -> str:
-    places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
-    cause = str(error) if isinstance(error, RayInfraError) else f"{type(error).__name__}: {error}"
-    if isinstance(error, SyntaxError):
-        places.append((error.filename or str(path), error.lineno))
-        cause = f"{type(error).__name__}: {error.msg}"
-    own = [(name, line) for name, line in places if name == str(path) or _is_users(name, path)]
-    if not own or own[-1][1] is None:
-        return f"{shown}: {cause}"
-    name, line = own[-1][0], own[-1][1]
-    linecache.checkcache(name)
-    where = shown if name == str(path) else os.path.relpath(name)
-    code = _without_secrets(linecache.getline(name, line).strip())
-    return f"{where}, line {line}: {cause}\n    {code}"
-
-
-def _is_users(name: str, stack_file: Path) -> bool:
-    libraries = (
-        sysconfig.get_path("purelib"),
-        sysconfig.get_path("stdlib"),
-        os.path.dirname(__file__),
-    )
-    return name.startswith(str(stack_file.parent)) and not name.startswith(libraries)
-
-
-def _without_secrets(line: str) -> str:
-    match = _MAY_HOLD_SECRETS.search(
-        _QUOTED.sub(lambda m: m[0] if len(m[0]) < 14 else " " * len(m[0]), line)
-    )
-    if match is None:
-        return line
-    return _QUOTED.sub(lambda m: '"..."' if m.start() > match.start() else m[0], line)
+def _refuse_unread(source: Source, origins: Mapping[str, File], path: Path) -> None:
+    for name in sorted(set(source.given) - source.read):
+        what = f"{name} in the var file {origins[name]}" if name in origins else f"--var {name}"
+        close = difflib.get_close_matches(name, source.read, n=1)
+        raise DeclarationError(
+            f"{what} is never read by {path}. It reads: {', '.join(sorted(source.read)) or 'none'}."
+            + "".join(f" Did you mean {other}?" for other in close)
+        )
 
 
 def _pick(names: dict[str, object], path: Path) -> Stack:
