@@ -5,7 +5,17 @@ from __future__ import annotations
 import base64
 from typing import Any
 
-from rayinfra.provider import CLUSTER, JOB, SECRET_KIND, Body, Effect, Field, Path, secret_values
+from rayinfra.provider import (
+    CLUSTER,
+    JOB,
+    SECRET_KIND,
+    Body,
+    Effect,
+    Field,
+    Path,
+    is_secret,
+    secret_values,
+)
 from rayinfra_kuberay import kueue
 from rayinfra_kuberay.equivalence import is_quantity_by_name, is_rays
 from rayinfra_kuberay.rendering.clusters import DISABLED, auth_of
@@ -78,11 +88,6 @@ _ANNOTATIONS_READ_AT_START = (
     "ray.io/external-storage-namespace",
     "ray.io/overwrite-container-cmd",
 )
-_SENSITIVE_KEYS = {
-    *("env_vars", "runtimeEnvYAML", "serveConfigV2", "redisPassword", "redis-password"),
-    # A copy of the whole object, on one that was adopted from kubectl.
-    "kubectl.kubernetes.io/last-applied-configuration",
-}
 # Without these, to stop declaring the default of an immutable field would replace the object.
 # The schemas of the built-in kinds leave their defaults out.
 _MANIFEST_DEFAULTS = {
@@ -165,7 +170,7 @@ def field(kind: str, path: Path, live: Body) -> Field:
     if path[0] == "metadata":
         restart = kind == CLUSTER and path[-1] in _ANNOTATIONS_READ_AT_START
         effect = Effect.RESTART if restart else Effect.IN_PLACE
-        return Field(path[1:], by_kueue or effect, sensitive=_is_sensitive(kind, path))
+        return Field(path[1:], by_kueue or effect, sensitive=is_secret(kind, path))
     if kind == CLUSTER:
         name, effect = _cluster_field(path[1:], live)
     elif kind == JOB:
@@ -176,18 +181,10 @@ def field(kind: str, path: Path, live: Body) -> Field:
         tuple(key.strip("[]") for key in name),
         by_kueue or effect,
         default=_default(kind, path, live),
-        sensitive=_is_sensitive(kind, path),
+        sensitive=is_secret(kind, path),
         # For other kinds, the schema says so.
         quantity=is_quantity_by_name(path) and (kind in (CLUSTER, JOB) or is_rays(live)),
     )
-
-
-def _is_sensitive(kind: str, path: Path) -> bool:
-    if "env" in path[:-1]:
-        # A custom resource may have its env as a plain map.
-        return path[-1] == "value" or path[-2] == "env"
-    secret_data = kind.partition("@")[0] == SECRET_KIND and path[0] == "data"
-    return secret_data or not _SENSITIVE_KEYS.isdisjoint(path)
 
 
 def _default(kind: str, path: Path, live: Body) -> Any:

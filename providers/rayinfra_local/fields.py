@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rayinfra.provider import SECRET_KIND, Effect, Field, Path
+from rayinfra.provider import CLUSTER, Effect, Field, Path, is_secret
 
 _GROUP_EFFECTS = {
     "name": Effect.CAPACITY,
@@ -11,12 +11,6 @@ _GROUP_EFFECTS = {
     "max_replicas": Effect.CAPACITY,
     "idle_timeout": Effect.IN_PLACE,
 }
-# Text under these keys of a Kubernetes object may be a secret.
-_SECRET_HOLDERS = {"env", "runtimeEnvYAML", "serveConfigV2"}
-
-
-def _hides_secret(path: Path) -> bool:
-    return any(key in _SECRET_HOLDERS or "password" in key.lower() for key in path)
 
 
 def _unbracketed(path: Path) -> Path:
@@ -39,20 +33,19 @@ def cluster_field(path: Path) -> Field:
             return _role_field(("workers", group), tuple(rest))
         case ("head", *rest):
             return _role_field(("head",), tuple(rest))
-    return Field(path, Effect.RESTART, sensitive=_hides_secret(path))
+    return Field(path, Effect.RESTART, sensitive=is_secret(CLUSTER, path))
 
 
 def _role_field(role: Path, path: Path) -> Field:
     return Field(
         (*role, *path),
         Effect.RESTART,
-        sensitive=_hides_secret(path),
+        sensitive=is_secret(CLUSTER, path),
         quantity=path[:1] in (("requests",), ("limits",)),
     )
 
 
 def manifest_field(kind: str, path: Path) -> Field:
     if path[:2] in (("metadata", "labels"), ("metadata", "annotations")):
-        return Field(path[1:], Effect.IN_PLACE)
-    sensitive = (kind == SECRET_KIND and path[:1] == ("data",)) or _hides_secret(path)
-    return Field(_unbracketed(path), Effect.IN_PLACE, sensitive=sensitive)
+        return Field(path[1:], Effect.IN_PLACE, sensitive=is_secret(kind, path))
+    return Field(_unbracketed(path), Effect.IN_PLACE, sensitive=is_secret(kind, path))
