@@ -88,6 +88,8 @@ class Submission:
     # The BUNDLE that holds the job's local folder, and its size. In a plan, the size is 0.
     bundle: str = ""
     bundle_size: int = 0
+    # For the pods that it makes.
+    pod_labels: Mapping[str, str] = field(factory=dict)
 
 
 class Dialect(Protocol):
@@ -303,6 +305,9 @@ class Measuring(Protocol):
 
     def demand(self, stored: Rendered | Live) -> Demand:
         """rayinfra's own objects come without a body: a RECORD, a BUNDLE and the "reaper"."""
+
+    def label_pods(self, body: Body, labels: Mapping[str, str]) -> Body:
+        """A copy of a new object's body, whose Ray pods have these labels too."""
 
 
 class Surveyor(Protocol):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from attrs import frozen
+from attrs import evolve, frozen
 
 from rayinfra.provider import (
     BUNDLE,
@@ -77,7 +77,8 @@ class KubeRayDialect:
         return Rendered(CLUSTER, name, body, shape_of(spec), (*notes, *kueue.warnings(body)))
 
     def render_job(self, job: Job, submission: Submission) -> Rendered:
-        return render_job(job, submission, self.features, self.rules)
+        rendered = render_job(job, submission, self.features, self.rules)
+        return evolve(rendered, body=label_pods(rendered.body, submission.pod_labels))
 
     def render_manifest(self, manifest: Manifest) -> Rendered:
         body, kind = manifest_body(manifest), manifest_kind(manifest)

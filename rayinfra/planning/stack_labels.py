@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from attrs import evolve
 
 from rayinfra.protocols import Dialect, Rendered
+from rayinfra.resources import checks
 from rayinfra.resources.base import Resource
 from rayinfra.resources.contents import Contents
+
+
+def checked(labels: Any) -> Mapping[str, str]:
+    found: Mapping[str, str] = checks.label_map(labels)
+    for key in found:
+        if key.partition("/")[0].endswith("kueue.x-k8s.io"):
+            raise ValueError(
+                f"{key} is Kueue's, and would queue all that the stack owns. Put it in the labels "
+                "of each job or cluster that is to be queued."
+            )
+    return found
 
 
 def labelled(resource: Resource, held: Contents, labels: Mapping[str, str]) -> Resource:

@@ -163,7 +163,8 @@ def _render(
     """With whether it needs a sweep."""
     name = live.name if live else job_name(context.stack, job.name, run)
     on_success, on_failure = stages(job)
-    submission = Submission(name, on_success, on_failure, bundle=run.bundle)
+    labels = context.graph.pod_labels(job.address)
+    submission = Submission(name, on_success, on_failure, bundle=run.bundle, pod_labels=labels)
     if isinstance(job.cluster, SharedCluster):
         cluster = first_slot(context, job.cluster)[0].rendered
         submission = evolve(submission, cluster_name=cluster.name, cluster_body=cluster.body)

@@ -25,6 +25,7 @@ from rayinfra.planning.changes import CREATES, Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, flat_fields, with_policies
 from rayinfra.planning.ignore_changes import NOT_FIELDS, Ignored
+from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Rendered
 from rayinfra.resources.outputs import UNKNOWN, references
@@ -42,6 +43,8 @@ class ServiceChange(ObjectChange):
     edit: Edit | None = None
     # The jobs whose outputs it takes, and that have yet to run.
     unknown: frozenset[str] = field(factory=frozenset)
+
+    pod_labels: Mapping[str, str]
 
     @property
     def verdict(self) -> Verdict:
@@ -84,6 +87,7 @@ class ServiceChange(ObjectChange):
             yield from dialect.export_bundle(bundle, marks, self.zipped())
             size = len(self.zipped())
         rendered = with_code(dialect, self.rendered, bundle, size)
+        rendered = with_pod_labels(dialect, rendered, self.pod_labels)
         yield from dialect.export(rendered, {STAMP: self.stamp.encode(), **Progress().marks()})
 
     def left_undone(self) -> Iterable[str]:
@@ -179,6 +183,7 @@ def plan(context: Context, service: Service) -> ServiceChange:
         declared=Declared(service, rendered, ignored, bundle, renew),
         zipped=cache(partial(_with_top_file, context.zipped(address))),
         unknown=unknown,
+        pod_labels=context.graph.pod_labels(address),
     )
     change = _update(context, change, running) if running else _create(context, change)
     if change.action is Action.NO_OP:

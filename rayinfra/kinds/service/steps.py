@@ -46,6 +46,7 @@ from rayinfra.lifecycle.records import record_name
 from rayinfra.lifecycle.stamps import Stamp, digest, to_json
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning.changes import CREATES, REMOVES, Action, Planned
+from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.protocols import Body
 from rayinfra.resources.services import IN_PLACE
 from rayinfra.service_protocols import Release, RunsServices
@@ -109,6 +110,7 @@ def _create(step: Step, change: ServiceChange, declared: Declared) -> Live:
         bookkeeping.note_kind(step, SERVICE)
         size = _keep(step, change.stamp, declared.bundle, change.zipped)
         rendered = with_code(step.backend.dialect, declared.rendered, declared.bundle, size)
+        rendered = with_pod_labels(step.backend.dialect, rendered, change.pod_labels)
         marks = Progress(step.backend.now()).marks
         created = named_object.create(step, evolve(change, rendered=rendered), marks)
         return _remember(step, declared, rendered.body, created)
