@@ -9,12 +9,14 @@ from rayinfra.applying.results import (
     LockError,
     ResourceResult,
 )
+from rayinfra.commands.ls import ls
 from rayinfra.commands.reap import reap
 from rayinfra.commands.run import run
 from rayinfra.lifecycle.errors import Forbidden, ProviderError, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.sweep import Decision
 from rayinfra.lifecycle.version import __version__
+from rayinfra.listing import Listed, Listing
 from rayinfra.loading import load
 from rayinfra.planning.changes import Action, Change
 from rayinfra.planning.diff import FieldChange
@@ -59,6 +61,8 @@ __all__ = [
     "Job",
     "JobFailedError",
     "JobState",
+    "Listed",
+    "Listing",
     "LockError",
     "Manifest",
     "Plan",
@@ -79,6 +83,7 @@ __all__ = [
     "WorkerGroup",
     "__version__",
     "load",
+    "ls",
     "reap",
     "run",
     "var",

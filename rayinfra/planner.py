@@ -153,6 +153,7 @@ class Planner:
                 untidy,
                 LAPSING,
                 partial(wishes, context, changes),
+                remarks=_remarks(backend, context),
             ),
         )
 

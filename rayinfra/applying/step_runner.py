@@ -172,6 +172,10 @@ class StepRunner:
                 result = evolve(result, state=JobState.SKIPPED if skipped else JobState.NOT_STARTED)
             elif ending is Ending.SKIPPED and result.state is JobState.WAITING:
                 result = evolve(result, state=JobState.SKIPPED)
+            elif known is None and change.action is Action.DELETE:
+                result = evolve(result, message="it was removed")
+            elif known is None and self._is_left_to_users(phase):
+                result = evolve(result, state=JobState.NOT_STARTED)
             results[address] = evolve(result, message=events.mask(result.message))
         for address, result in results.items():
             if result.state is JobState.SKIPPED and address not in self._errors:
@@ -179,6 +183,11 @@ class StepRunner:
             elif result.state is JobState.NOT_STARTED:
                 events.emit(EventKind.NOT_STARTED, address, "not started: the next apply does it")
         return ApplyResult(results)
+
+    def _is_left_to_users(self, phase: Phase) -> bool:
+        """It has no step of its own: whatever first uses it makes it."""
+        change = self._changes[phase.position]
+        return change.action in CREATES and self._priority(phase) is None
 
     def _error(self, result: ApplyResult) -> ApplyError:
         messages = [f"{address}: {_explain(error)}" for address, error in self._errors.items()]

@@ -37,6 +37,8 @@ class Basis:
     lapsing: tuple[str, ...] = ()
     # Only an apply needs them.
     wishes: Callable[[], Iterable[tuple[str, str]]] = tuple
+    # About the target: that it is missing, or has nothing of a stack that is to be destroyed.
+    remarks: Sequence[str] = field(default=(), kw_only=True)
 
 
 @frozen
@@ -67,7 +69,7 @@ class Plan:
     def to_json(self) -> str:
         """A JSON document in Terraform's shape."""
         document = plan_json.document(self.stack, self.target, self._basis.assessment)
-        return json.dumps(document, indent=2)
+        return json.dumps({**document, "warnings": list(self._basis.remarks)}, indent=2)
 
     def to_markdown(self) -> str:
         """For a comment on a pull request."""
@@ -84,7 +86,7 @@ def lines_of(plan: Plan, fold: bool = True) -> list[presenting.Line]:
 
 def _page(plan: Plan, fold: bool = True) -> presenting.Page:
     basis = basis_of(plan)
-    warnings = []
+    warnings = list(basis.remarks)
     if basis.emptied:
         warnings.append("The stack declares nothing, so apply refuses this without --force.")
     if basis.options.target:

@@ -69,7 +69,6 @@ def token() -> str:
 def chunks(method: str, path: str, body: Any = None, timeout: float | None = 30) -> Iterator[bytes]:
     """Ray's answer as it comes. LookupError for a 404, and OSError for what may pass."""
     headers = {"Authorization": f"Bearer {token()}"} if token() else {}
-    headers["User-Agent"] = "rayinfra"  # an older Ray fails without one
     if isinstance(body, dict):
         body, headers["Content-Type"] = json.dumps(body), "application/json"
     address = os.environ["RAY_DASHBOARD_ADDRESS"]
@@ -265,7 +264,7 @@ class Submitter:
 
 
 def main() -> None:
-    submitter, told = Submitter(), False
+    submitter = Submitter()
     while True:
         try:
             return submitter.run()
@@ -274,11 +273,7 @@ def main() -> None:
             if "already exists" not in str(refusal):
                 sys.exit(f"Ray refused the job: {refusal}")
         except (OSError, ValueError, LookupError, TypeError) as error:
-            silence = time.monotonic() - submitter.answered_at
-            if silence > PATIENCE_SECONDS / 4 and not told:
-                print(f"[rayinfra] Ray does not answer as it should ({error}).", flush=True)
-                told = True
-            if silence > PATIENCE_SECONDS:
+            if time.monotonic() - submitter.answered_at > PATIENCE_SECONDS:
                 if not submitter.submitted:
                     sys.exit(f"Ray does not answer: {error}")
                 return give_up("Ray has stopped answering.")

@@ -48,10 +48,9 @@ class Cache(Generic[T]):
             self._list(asked_at)
         return self._values()
 
-    def follow(self, stream: Stream, on_change: Callable[[T], None]) -> None:
-        """Start watching, for as long as the process lives."""
+    def follow(self, stream: Stream, on_change: Callable[[T], None], stop: threading.Event) -> None:
         self._followed = True
-        threading.Thread(target=self._follow, args=(stream, on_change), daemon=True).start()
+        threading.Thread(target=self._follow, args=(stream, on_change, stop), daemon=True).start()
 
     def _values(self) -> list[T]:
         with self._changing:
@@ -109,9 +108,11 @@ class Cache(Generic[T]):
                     self._items[item["metadata"]["uid"]] = kept
         return kept
 
-    def _follow(self, stream: Stream, on_change: Callable[[T], None]) -> None:
+    def _follow(
+        self, stream: Stream, on_change: Callable[[T], None], stop: threading.Event
+    ) -> None:
         failures, expired = 0, False
-        while True:
+        while not stop.is_set():
             pause = 0.1
             try:
                 if expired or not self._version:
@@ -130,4 +131,4 @@ class Cache(Generic[T]):
             except Exception:  # whatever it is, readers meet it too once they poll
                 failures, pause = failures + 1, 2
                 self._followed = self._followed and failures < 5
-            time.sleep(pause)
+            stop.wait(pause)

@@ -103,7 +103,6 @@ class Dashboards:
         # The API server strips Authorization, so Ray takes the token from this header.
         token = self.token(cluster)
         headers = {"X-Ray-Authorization": f"Bearer {token}"} if token else {}
-        headers["User-Agent"] = "rayinfra"  # an older Ray fails without one
         routes = [self._by_proxy, self._by_detour] if self.detour else [self._by_proxy]
         failures = []
         for route in reversed(routes) if self._prefers_detour else routes:

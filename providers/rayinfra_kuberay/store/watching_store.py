@@ -21,13 +21,16 @@ class WatchingStore(KubernetesStore):
 
     def __init__(self, api: Api, namespace: str, stream: Stream) -> None:
         super().__init__(api, namespace)
-        self._stream = stream
+        self._stream, self._closed = stream, threading.Event()
         # Set whenever one of rayinfra's jobs, or of the watched ConfigMaps, changes.
         self.changed = threading.Event()
         self._caches: dict[tuple[str, str], Cache[Live]] = {}
         self._listed_jobs: Sequence[Live] = ()
         self._jobs = job_census(self)
-        self._jobs.follow(stream, self._notice)
+        self._jobs.follow(stream, self._notice, self._closed)
+
+    def close(self) -> None:
+        self._closed.set()
 
     def _notice(self, changed: Any) -> None:
         if isinstance(changed, Live) and STAMP in changed.marks:
@@ -40,7 +43,7 @@ class WatchingStore(KubernetesStore):
             cache = self._caches[kind, selector] = Cache(
                 self.api, self.resource(kind).path, keep, **query
             )
-            cache.follow(self._stream, self._notice)
+            cache.follow(self._stream, self._notice, self._closed)
         return self._caches[kind, selector].recent()
 
     def list(self, kind: str, stack: str | None = None) -> Sequence[Live]:

@@ -17,7 +17,7 @@ def describe(view: View, address: str) -> list[ResourceStatus]:
     return [of_cluster(view, address, live) for live in owned if live.kind == CLUSTER]
 
 
-def _cluster_state(cluster: Live) -> str:
+def cluster_state(cluster: Live) -> str:
     status = cluster.cluster
     if cluster.deleting:
         return "deleting"
@@ -47,7 +47,7 @@ def of_cluster(view: View, address: str, cluster: Live) -> ResourceStatus:
         fields = {"expiry": f"goes {format_duration(idle_ttl)} after its work ends"}
     elif stamp and stamp.ttl is not None:
         fields = {"expiry": f"goes once idle, after {format_time(cluster.created_at + stamp.ttl)}"}
-    state = _cluster_state(cluster)
+    state = cluster_state(cluster)
     remarks = [
         view.causes(cluster) if state in ("starting", "degraded") else _held_up(cluster),
         "Ray was not asked what runs there: that is forbidden" if seen.forbidden else "",

@@ -157,7 +157,9 @@ def _create(
 
     def create() -> Live:
         delete_runs(step, earlier)
-        return backend.create(rendered, {STAMP: stamp.encode()})
+        return backend.create(
+            rendered, {STAMP: stamp.encode(), **admission.signature(step, rendered)}
+        )
 
     try:
         started = start(backend, stamp, record, create, inputs.marks(stamp, change.job))
