@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
 from typing import TYPE_CHECKING, TypeVar
 
 from rayinfra.planning.stack_labels import labelled
@@ -14,19 +16,18 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.references import address_of_reference, foundations, references
 
-# Imported where it is used, so that `import rayinfra` and `--help` stay quick.
+# Imported where it is used, as loading it takes a quarter of a small plan's time.
 if TYPE_CHECKING:
     import networkx as nx
 
 N = TypeVar("N")
+Order = dict[str, tuple[str, ...]]
 
 
 class Graph:
     """All that a stack holds: what it lists, and whatever that refers to."""
 
     def __init__(self, listed: Sequence[Resource], labels: Mapping[str, str] | None = None) -> None:
-        import networkx as nx
-
         self.listed = frozenset(resource.address for resource in listed)
         self._labels = labels or {}
         # As the user made them. Those in `resources` have the stack's labels too.
@@ -34,33 +35,25 @@ class Graph:
         self.contents = {address: contents(each) for address, each in self.declared.items()}
         found = {a: labelled(r, self.contents[a], self._labels) for a, r in self.declared.items()}
         self.needs = {a: _needs(r, self.contents[a], found) for a, r in found.items()}
-        self._edges: nx.DiGraph[str] = nx.DiGraph()
-        self._edges.add_nodes_from(found)
-        self._edges.add_edges_from((n, a) for a, needs in self.needs.items() for n in needs)
-        try:
-            # Each comes after all that it depends on.
-            self.resources = {a: found[a] for a in nx.topological_sort(self._edges)}
-        except nx.NetworkXUnfeasible:
-            cycle = [edge[0] for edge in nx.find_cycle(self._edges.reverse(copy=False))]
-            raise DeclarationError(
-                f"dependency cycle: {' -> '.join([*cycle, cycle[0]])}. Each depends on the next; "
-                "remove one of these from depends_on."
-            ) from None
+        # What comes before each address: its `needs`, which are stored, and what it refers to.
+        self.order = dict(self.needs)
+        # Each comes after all that it depends on.
+        self.resources = {address: found[address] for address in _sorted(self.order)}
         # What others can refer to by name, as a pod does to a ConfigMap.
         self.referable = {a for a, held in self.contents.items() if held.manifests}
         if self.referable:
             self._follow_references()
-        self._drawn = list(self._edges.edges)
+        self._drawn = [(a, then) for a, later in _turned(self.order).items() for then in later]
         # By a resource that `defers`: the work that it runs later, each after what it needs.
         self.deferred = {a: self._defer(a) for a in found if self.contents[a].defers}
+        self._later = _turned(self.order)
         applied = self.with_dependencies(self.listed) if self.deferred else found
         # The work that no apply runs.
         self.dormant = frozenset(address for address in found if address not in applied)
 
-    @property
-    def order(self) -> Mapping[str, Sequence[str]]:
-        """What comes before each address: its `needs`, which are stored, and what it refers to."""
-        return {address: tuple(self._edges.predecessors(address)) for address in self.resources}
+    @cached_property
+    def _upwards(self) -> nx.DiGraph[str]:
+        return _upwards(self.order)
 
     def pod_labels(self, address: str) -> dict[str, str]:
         """The stack's labels, with the values that this resource has for them."""
@@ -68,23 +61,22 @@ class Graph:
 
     def _follow_references(self) -> None:
         """`depends_on` wins, where it says the opposite."""
-        import networkx as nx
+        direct = self.order
+        self.order = {
+            address: tuple(dict.fromkeys([*needs, *self._referred_to(address)]))
+            for address, needs in direct.items()
+        }
+        try:
+            in_order = _sorted(self.order)
+        except DeclarationError:
+            self.order = _without_cycles(direct, self.order)
+            in_order = _sorted(self.order)
+        self.resources = {address: self.resources[address] for address in in_order}
 
-        edges = [
-            (first, address)
-            for address, declared in zip(
-                self.resources, map(arguments, self.resources.values()), strict=True
-            )
-            for first in map(address_of_reference, (*references(declared), *foundations(declared)))
-            if first in self.referable and not self._edges.has_edge(first, address)
-        ]
-        self._edges.add_edges_from(edges)
-        if not nx.is_directed_acyclic_graph(self._edges):
-            self._edges.remove_edges_from(edges)
-            for first, then in edges:
-                if not nx.has_path(self._edges, then, first):
-                    self._edges.add_edge(first, then)
-        self.resources = {a: self.resources[a] for a in nx.topological_sort(self._edges)}
+    def _referred_to(self, address: str) -> Iterator[str]:
+        declared = arguments(self.resources[address])
+        named = map(address_of_reference, (*references(declared), *foundations(declared)))
+        return (each for each in named if each in self.referable)
 
     def _defer(self, address: str) -> tuple[str, ...]:
         """Have it need what its work needs, in place of that work."""
@@ -96,8 +88,8 @@ class Graph:
             elif need not in work:
                 work.add(need)
                 pending += self.needs[need]
-        self._edges.remove_edges_from((need, address) for need in self.needs[address])
-        self._edges.add_edges_from((need, address) for need in needs)
+        referred = [each for each in self.order[address] if each not in self.needs[address]]
+        self.order[address] = tuple(dict.fromkeys([*referred, *needs]))
         self.needs[address] = tuple(needs)
         return tuple(each for each in self.resources if each in work)
 
@@ -106,10 +98,10 @@ class Graph:
         return list(dict.fromkeys([*addresses, *later]))
 
     def with_dependencies(self, addresses: Iterable[str]) -> set[str]:
-        return reachable(self._edges.reverse(copy=False), addresses)
+        return reachable(self._upwards, addresses)
 
     def dependents(self, address: str) -> Iterator[str]:
-        return self._edges.successors(address)
+        return iter(self._later[address])
 
     def stored_needs(self, address: str) -> tuple[str, ...]:
         """What to stamp. The needs of what has no stamp go to its dependents."""
@@ -131,6 +123,47 @@ class Graph:
         lines = [f'  "{address}";' for address in self.resources]
         lines += [f'  "{first}" -> "{then}";' for first, then in self._drawn]
         return "\n".join(["digraph {", "  rankdir=LR;", *lines, "}"])
+
+
+def _sorted(order: Order) -> list[str]:
+    sorter = TopologicalSorter[str](dict.fromkeys(order, ()))  # ties keep the order of declaration
+    for address, earlier in order.items():
+        sorter.add(address, *earlier)
+    try:
+        return list(sorter.static_order())
+    except CycleError as error:
+        raise DeclarationError(
+            f"dependency cycle: {' -> '.join(reversed(error.args[1]))}. Each depends on the next; "
+            "remove one of these from depends_on."
+        ) from None
+
+
+def _turned(order: Order) -> dict[str, list[str]]:
+    later: dict[str, list[str]] = {address: [] for address in order}
+    for address, earlier in order.items():
+        for each in earlier:
+            later[each].append(address)
+    return later
+
+
+def _upwards(order: Order) -> nx.DiGraph[str]:
+    import networkx as nx
+
+    edges: nx.DiGraph[str] = nx.DiGraph()
+    edges.add_nodes_from(order)
+    edges.add_edges_from((address, each) for address, earlier in order.items() for each in earlier)
+    return edges
+
+
+def _without_cycles(certain: Order, wanted: Order) -> Order:
+    import networkx as nx
+
+    edges = _upwards(certain)
+    for address, earlier in wanted.items():
+        for each in earlier:
+            if not nx.has_path(edges, each, address):
+                edges.add_edge(address, each)
+    return {address: tuple(edges.successors(address)) for address in wanted}
 
 
 def reachable(edges: nx.DiGraph[N], starts: Iterable[N]) -> set[N]:
