@@ -72,6 +72,7 @@ from rayinfra.resources.pods import (
     start_params,
 )
 from rayinfra.resources.references import NAMED_KINDS, references
+from rayinfra.resources.schedules import Schedule
 from rayinfra.resources.secret_fields import is_secret
 from rayinfra.resources.services import CODE_URI, IN_PLACE, Application, Service
 from rayinfra.resources.units import amount, seconds

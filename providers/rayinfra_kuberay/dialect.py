@@ -48,6 +48,8 @@ class KubeRayDialect:
     rules: Rules
     sweeper: str
 
+    # False with KubeRay(reaper=False).
+    starts_jobs: bool = True
     code_limit: int = bundles.CODE_LIMIT
     platform: str = "KubeRay"
     resolves_secrets_itself: bool = True
@@ -61,7 +63,7 @@ class KubeRayDialect:
         if reaper and not exporting:
             return cls(features, namespace, Rules.NONE, "the reaper")
         rules = Rules.ALL if exporting else Rules.ALL_BUT_THE_JOB
-        return cls(features, namespace, rules, "`rayinfra reap`")
+        return cls(features, namespace, rules, "`rayinfra reap`", starts_jobs=exporting)
 
     @property
     def services(self) -> RayServices:

@@ -119,7 +119,12 @@ METADATA = {
         "ownerReferences": [dict],
     }
 }
+_CRON = {"schedule!": str, "timeZone": str, "suspend": bool}
+_JOB_TEMPLATE = {"metadata": _MARKS, "spec!": Complete(_JOB)}
+# Until KubeRay 1.8, its template is a job's spec alone.
+EARLY_CRON_JOB = {"spec!": {**_CRON, "jobTemplate!": Complete(_JOB)}}
 SPECS = {
+    "RayCronJob": {"spec!": {**_CRON, "jobTemplate!": _JOB_TEMPLATE}},
     "RayCluster": {"spec!": Complete(_CLUSTER)},
     "RayJob": {"spec!": Complete(_JOB)},
     "RayService": {"spec!": {"rayClusterConfig!": Complete(_CLUSTER), "serveConfigV2": str}},

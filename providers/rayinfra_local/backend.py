@@ -17,6 +17,7 @@ from rayinfra.provider import (
     CLAIM_KIND,
     CLUSTER,
     JOB,
+    SCHEDULE,
     SERVICE,
     WAITING,
     Body,
@@ -167,7 +168,7 @@ class LocalBackend(LocalStore):
         yield service.service.url
 
     def _needs_supervisor(self, kind: str) -> None:
-        if kind in (CLUSTER, JOB, BUNDLE, WAITING):
+        if kind in (CLUSTER, JOB, BUNDLE, SCHEDULE, WAITING):
             launcher.summon(self.database)
         elif kind == SERVICE:
             launcher.replace_outdated(self.database)

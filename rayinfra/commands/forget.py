@@ -6,9 +6,11 @@ import contextlib
 
 from rayinfra.applying import bookkeeping
 from rayinfra.applying.step import Step
+from rayinfra.kinds.schedule import steps as schedule
 from rayinfra.kinds.shared_cluster.steps import release
+from rayinfra.lifecycle import history
 from rayinfra.lifecycle.errors import Gone
-from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SETTLED, STAMP, Live
+from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SCHEDULE, SETTLED, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planner import look
@@ -34,7 +36,11 @@ def forget(step: Step, graph: Graph, address: str) -> None:
         for cluster, _ in context.claims.get(address, ()):
             release(backend, step.stack, address, cluster.name)
         for live in context.owned.get(address, ()):
-            _unstamp(step, live)
+            if live.kind == SCHEDULE:
+                schedule.forget(step.at(address), live, _unstamp)
+            else:
+                _unstamp(step, live)
+        history.erase(backend, step.stack, address)
         bookkeeping.tidy(step, kinds_too=True)
 
 

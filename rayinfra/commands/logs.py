@@ -7,17 +7,30 @@ from collections.abc import Iterator
 
 from rayinfra.applying.results import Detached
 from rayinfra.applying.waiting import Tracker
+from rayinfra.commands.history import FoundRun, find_run
 from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.kinds.job.status import why_it_ended
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import JobState, Live
-from rayinfra.lifecycle.records import Outcome
+from rayinfra.lifecycle.live import RECORD, JobState, Live
+from rayinfra.lifecycle.records import Outcome, record_name
 from rayinfra.lifecycle.supervising import as_known
+from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Backend
 
 
-def log_lines(backend: Backend, stack: str, address: str, follow: bool) -> Iterator[str]:
+def log_lines(
+    backend: Backend, stack: str, address: str, follow: bool, run: str | None = None
+) -> Iterator[str]:
     """The whole log while the job exists, and its end after that."""
+    if run is not None or backend.get(RECORD, record_name(stack, address)) is None:
+        if earlier := find_run(backend, stack, address, run):
+            yield from _of_run(backend, earlier, follow)
+            return
+        if run is not None:
+            raise PlanError(
+                f"no run of {address} named {run[:100]!r} is kept. `rayinfra history --of "
+                f"{address}` lists those that are."
+            )
     found = submitted_runs(backend, stack, address)
     job, empty = found.job, True
     if job:
@@ -34,6 +47,19 @@ def log_lines(backend: Backend, stack: str, address: str, follow: bool) -> Itera
     ended = submitted_runs(backend, stack, address) if follow else found
     if ended.outcome and ended.outcome.state in (JobState.FAILED, JobState.STOPPED):
         yield f"rayinfra: it {ended.outcome.state} with no log: {why_it_ended(backend, ended)}"
+
+
+def _of_run(backend: Backend, found: FoundRun, follow: bool) -> Iterator[str]:
+    job, run, empty = found.job, found.run, True
+    if job:
+        until = _when_finished(backend, job) if follow and not job.job.state.finished else None
+        for line in backend.logs(job, until):
+            empty = False
+            yield line
+    if empty and run.log_tail:
+        yield from run.log_tail.splitlines()
+    elif empty and run.message:
+        yield f"rayinfra: it has no log ({run.state}): {run.message}"
 
 
 def _when_finished(backend: Backend, job: Live) -> threading.Event:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from rayinfra.commands.history import job_runs, schedules_of
 from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.lifecycle import outputs
-from rayinfra.lifecycle.live import JobState
-from rayinfra.lifecycle.records import owes_outputs
+from rayinfra.lifecycle.live import RECORD, JobState
+from rayinfra.lifecycle.records import owes_outputs, record_name
 from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Backend
 
@@ -22,6 +23,16 @@ def output(backend: Backend, stack: str, address: str, key: str | None) -> Any:
 
 
 def _latest(backend: Backend, stack: str, address: str) -> outputs.Values:
+    if backend.get(RECORD, record_name(stack, address)) is None:
+        at_ticks = job_runs(backend, stack, schedules_of(backend, stack).values(), address)
+        # By their ticks' times, so that a backfill does not displace a later tick.
+        ranked = sorted(at_ticks, key=lambda found: found.tick.at if found.tick else 0)
+        if found := [each.run.outputs for each in ranked if each.run.outputs is not None]:
+            return found[-1]
+        if at_ticks:
+            raise PlanError(
+                f"{address} has no successful run with outputs at any tick that is kept."
+            )
     runs = submitted_runs(backend, stack, address)
     assert runs.latest and runs.outcome
     succeeded = runs.outcome.state is JobState.SUCCEEDED

@@ -47,3 +47,4 @@ from rayinfra.lifecycle.stopping import UNFINISHED_IN_RAY
 from rayinfra.lifecycle.store import Launcher, Store, retry_conflicts
 from rayinfra.lifecycle.sweep import Journal, awaits_sweep, sweep
 from rayinfra.lifecycle.templates import TEMPLATE_PREFIX, Templates
+from rayinfra.lifecycle.ticking import tick_schedules

@@ -39,7 +39,8 @@ class Options:
         """The addresses that are to become as they are declared."""
         if self.destroy:
             return ()
-        return graph.with_dependencies(self.target) if self.target else graph.resources
+        found = graph.with_dependencies(self.target) if self.target else graph.resources
+        return {a: None for a in found if a not in graph.dormant} if graph.dormant else found
 
 
 def _names_stack(live: Live, stack: str) -> bool:

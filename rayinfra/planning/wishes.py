@@ -21,6 +21,10 @@ def wishes(context: Context, changes: Sequence[Planned]) -> Iterator[tuple[str, 
             declared = arguments(resource)
             if code := context.code.get(address):
                 declared.update(dict.fromkeys(_FOLDERS, code.digest))
+            for later in graph.deferred.get(address, ()):
+                code = context.code.get(later)
+                folders = dict.fromkeys(_FOLDERS, code and code.digest)
+                declared[later] = {**arguments(graph.resources[later]), **folders}
             yield address, digest([context.stack, declared, address in options.replace], 8)
     removed = {change.address for change in changes if change.action in REMOVES}
     targeted = set(options.target)

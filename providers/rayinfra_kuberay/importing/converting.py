@@ -17,10 +17,16 @@ from rayinfra_kuberay import kueue, validation, wiring
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.field_types import dotted
-from rayinfra_kuberay.importing import clusters, jobs, pods, services
+from rayinfra_kuberay.importing import clusters, jobs, pods, schedules, services
 from rayinfra_kuberay.importing.equivalence import cluster_meaning, differences, job_meaning
 from rayinfra_kuberay.importing.errors import about
-from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found
+from rayinfra_kuberay.importing.objects import (
+    RAY_CLUSTER,
+    RAY_CRON_JOB,
+    RAY_JOB,
+    RAY_SERVICE,
+    Found,
+)
 from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.store.api import Object
@@ -40,24 +46,31 @@ class Converter:
 
     def convert(self, found: Found) -> Call:
         with about(found.place):
-            if found.ray_kind:
-                self._check(found.body)
-            # What can be named depends on nothing, so there can be no cycle.
-            body = {} if found.kind in NAMED_KINDS else found.body
-            named = map(self._named.get, references(body))
-            needs = list(dict.fromkeys(call for call in named if call))
-            common: Object = {"depends_on": needs} if needs else {}
-            if found.live and found.ray_kind != RAY_JOB:
-                common["adopt"] = True
-            if found.ray_kind == RAY_CLUSTER:
-                call = self._cluster(found, {**_marks(found), **common})
-            elif found.ray_kind == RAY_JOB:
-                call = self._job(found, {**_marks(found), **common})
-            elif found.ray_kind == RAY_SERVICE:
-                call = self._service(found, common)
-            else:
-                call = self._manifest(found, common)
-            assert call.value
+            if found.ray_kind == RAY_CRON_JOB:
+                with about("spec.jobTemplate"):
+                    job = self._convert(schedules.template_of(found))
+                return schedules.schedule_call(found, job, _marks(found))
+            return self._convert(found)
+
+    def _convert(self, found: Found) -> Call:
+        if found.ray_kind:
+            self._check(found.body)
+        # What can be named depends on nothing, so there can be no cycle.
+        body = {} if found.kind in NAMED_KINDS else found.body
+        named = map(self._named.get, references(body))
+        needs = list(dict.fromkeys(call for call in named if call))
+        common: Object = {"depends_on": needs} if needs else {}
+        if found.live and found.ray_kind != RAY_JOB:
+            common["adopt"] = True
+        if found.ray_kind == RAY_CLUSTER:
+            call = self._cluster(found, {**_marks(found), **common})
+        elif found.ray_kind == RAY_JOB:
+            call = self._job(found, {**_marks(found), **common})
+        elif found.ray_kind == RAY_SERVICE:
+            call = self._service(found, common)
+        else:
+            call = self._manifest(found, common)
+        assert call.value
         self._named[found.kind, found.name] = call
         return call
 

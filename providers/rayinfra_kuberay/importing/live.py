@@ -17,7 +17,7 @@ from rayinfra_kuberay.store.api import NotServed
 if TYPE_CHECKING:
     from rayinfra_kuberay.backend import KubeRayBackend
 
-_SERVICE = "ray.io/v1/RayService"
+_SERVICE, _CRON_JOB = "ray.io/v1/RayService", "ray.io/v1/RayCronJob"
 
 
 def import_live(
@@ -36,6 +36,8 @@ def import_live(
                 everything += backend.list(_SERVICE)
         except Forbidden:
             notes.append("any RayServices are left out, because you may not list them.")
+        with contextlib.suppress(NotServed, Forbidden):
+            everything += backend.list(_CRON_JOB)
         features, namespace = backend.dialect.features, backend.namespace
     source = f"namespace {namespace}"
     chosen = _named(everything, names, source) if names else _free(everything, notes)
@@ -62,7 +64,12 @@ def _free(everything: Sequence[Live], notes: list[str]) -> list[Live]:
     chosen: list[Live] = []
     jobs: list[Live] = []
     for live in everything:
-        if not _owner(live):
+        if live.kind == _CRON_JOB and not _owner(live):
+            notes.append(
+                f"RayCronJob {live.name} is left out, as it cannot be adopted. To make a Schedule "
+                f"of it, name it: `rayinfra import --live raycronjob/{live.name}`."
+            )
+        elif not _owner(live):
             (jobs if live.kind == JOB else chosen).append(live)
         elif live.kind != JOB and not live.controller:
             notes.append(f"{objects.title(dict(live.body))} is left out: {_owner(live)}.")

@@ -14,8 +14,9 @@ from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import MARK_PREFIX, dig
 
 RAY_CLUSTER, RAY_JOB, RAY_SERVICE = "RayCluster", "RayJob", "RayService"
+RAY_CRON_JOB = "RayCronJob"
 _RAY_VERSIONS = ("ray.io/v1", "ray.io/v1alpha1")
-_LONGEST_NAME = {RAY_CLUSTER: 53, RAY_JOB: 47, RAY_SERVICE: 47}
+_LONGEST_NAME = {RAY_CLUSTER: 53, RAY_JOB: 47, RAY_SERVICE: 47, RAY_CRON_JOB: 63}
 _SET_BY_SERVER = (
     *("creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "generation"),
     *("managedFields", "resourceVersion", "selfLink", "uid"),
@@ -159,10 +160,13 @@ def _ray_object(body: Object, live: bool, notes: list[str]) -> Object:
                 "with kubectl and use `rayinfra import --live`."
             )
     body = {**_without_nulls(body), "apiVersion": _RAY_VERSIONS[0]}
+    shape: Any = field_types.SPECS[body["kind"]]
+    if body["kind"] == RAY_CRON_JOB and dig(body, "spec", "jobTemplate", "spec") is None:
+        shape = field_types.EARLY_CRON_JOB
     notes += [
         f"KubeRay has no field {path}, as far as rayinfra knows. It is kept, and a plan refuses it "
         "if the server would drop it."
-        for path in _check_types(body, field_types.SPECS[body["kind"]])
+        for path in _check_types(body, shape)
     ]
     for group in body["spec"].get("workerGroupSpecs", ()) if live else ():
         group.pop("scaleStrategy", None)  # the autoscaler's list of pods

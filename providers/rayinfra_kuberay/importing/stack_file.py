@@ -19,11 +19,19 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing.converting import Converter, distinct
-from rayinfra_kuberay.importing.objects import RAY_CLUSTER, RAY_JOB, RAY_SERVICE, Found, title
+from rayinfra_kuberay.importing.objects import (
+    RAY_CLUSTER,
+    RAY_CRON_JOB,
+    RAY_JOB,
+    RAY_SERVICE,
+    Found,
+    title,
+)
 from rayinfra_kuberay.importing.python_source import Call, Printer, comment
 from rayinfra_kuberay.provider import KubeRay
 
 _KEYWORD_ORDER = (
+    *("timezone", "overlap", "paused"),
     *("cluster", "working_dir", "runtime_env", "env", "submitter", "deletion", "retries"),
     *("timeout", "start_timeout", "suspend", "rollout", "serve_options"),
     *("labels", "annotations", "overrides", "depends_on"),
@@ -65,16 +73,19 @@ def write(
     existing: set[Call] = set()
     for found, call in zip(objects, calls, strict=True):
         variable = variables.new(found.name, found.kind)
-        for part in (*call.arguments, *call.keywords.values()):
+        jobs = call.arguments[2] if found.ray_kind == RAY_CRON_JOB else []
+        for part in [p for c in (*jobs, call) for p in (*c.arguments, *c.keywords.values())]:
             function = part.function if isinstance(part, Call) else None
             if function is ClusterSpec:
                 blocks.append(printer.assignment(variables.new(f"{variable}_spec", ""), part))
             elif function is ExistingCluster and part not in existing:
                 existing.add(part)
                 blocks.append(printer.assignment(variables.new(part.value.name, "cluster"), part))
-        ordered = sorted(call.keywords.items(), key=lambda item: _KEYWORD_ORDER.index(item[0]))
-        call.keywords.clear()
-        call.keywords.update(ordered)
+        for each in (*jobs, call):
+            ordered = sorted(each.keywords.items(), key=lambda item: _KEYWORD_ORDER.index(item[0]))
+            each.keywords.clear()
+            each.keywords.update(ordered)
+        blocks += [printer.assignment(variables.new(f"{variable}_job", ""), job) for job in jobs]
         remarks = [comment(f"Note: {note}") for note in found.notes]
         blocks.append("\n".join([*remarks, printer.assignment(variable, call)]))
         notes += [f"{title(found.body)}: {note}" for note in found.notes]
@@ -89,12 +100,12 @@ def write(
 def _rank(found: Found) -> int:
     if found.kind in NAMED_KINDS:
         return 0
-    return {RAY_CLUSTER: 2, RAY_JOB: 3}.get(found.ray_kind or "", 1)
+    return {RAY_CLUSTER: 2, RAY_JOB: 3, RAY_CRON_JOB: 4}.get(found.ray_kind or "", 1)
 
 
 def _namespace(objects: list[Found]) -> str | None:
     """That of the clusters and jobs. A `Manifest` can name another."""
-    typed = [found for found in objects if found.ray_kind in (RAY_CLUSTER, RAY_JOB)]
+    typed = [found for found in objects if found.ray_kind in (RAY_CLUSTER, RAY_JOB, RAY_CRON_JOB)]
     spaces = sorted({found.namespace for found in typed if found.namespace})
     if len(spaces) > 1:
         raise DeclarationError(

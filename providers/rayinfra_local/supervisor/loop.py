@@ -11,7 +11,17 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 
-from rayinfra.provider import CLUSTER, JOB, SERVICE, Conflict, Gone, Journal, advance, sweep
+from rayinfra.provider import (
+    CLUSTER,
+    JOB,
+    SERVICE,
+    Conflict,
+    Gone,
+    Journal,
+    advance,
+    sweep,
+    tick_schedules,
+)
 from rayinfra_local import launcher
 from rayinfra_local.database import Database, Mirror, Row
 from rayinfra_local.folder import Folder
@@ -146,7 +156,7 @@ def _keep_advancing(store: LocalStore, done: threading.Event) -> None:
             revision = store.database.revision()
             if revision != seen or time.monotonic() > due:
                 seen, due = revision, time.monotonic() + _SWEEP_SECONDS
-                journal.add(advance(store))
+                journal.add([*tick_schedules(store, store.now()), *advance(store)])
         except Exception:
             log.exception("waiting runs could not be advanced")
             done.wait(_SECONDS_AFTER_ERROR)

@@ -86,6 +86,8 @@ def _refuse_what_waits_for_a_job(context: Context, changes: Sequence[Planned]) -
     for change in changes:
         if change.is_run or change.address not in context.planned or not change.builds(False):
             continue
+        if context.graph.contents[change.address].defers:
+            continue  # its ticks are skipped until those jobs have succeeded
         for need in prerequisites(context, change.address):
             if need in context.planned and is_unfinished(context.planned[need]):
                 raise PlanError(

@@ -286,6 +286,8 @@ def plan_removals(context: Context, address: str) -> Iterator[JobRemoval]:
     if runs.latest and runs.outcome:
         context.refuse_if_protected(address, [stamp_of(runs.latest)], "delete it")
         reason = context.removal_reason if runs.jobs else "only the record of its run is left"
+        if address in context.graph.dormant and not context.options.destroy:
+            reason = "its run at apply goes, as only a schedule runs it now"
         if runs.outcome.state is JobState.WAITING:
             reason = "it is waiting, and will not start"
         name = runs.outcome.name

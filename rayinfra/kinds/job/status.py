@@ -18,7 +18,8 @@ def describe(view: View, address: str) -> list[ResourceStatus]:
     outcome, job = runs.outcome, runs.job
     if outcome is None or runs.latest is None:
         declared = isinstance(view.context.graph.resources.get(address), Job)
-        return [ResourceStatus(address, JobState.NOT_STARTED)] * declared
+        dormant = address in view.context.graph.dormant
+        return [ResourceStatus(address, JobState.NOT_STARTED)] * (declared and not dormant)
     coming = expiry.outstanding(job, snapshot.find(CLUSTER, job.job.cluster)) if job else []
     rules = [f"delete {describe_target(stage)} {when(at, now)}" for at, stage in coming]
     overdue = any(is_overdue(at, now) for at, _ in coming)

@@ -7,7 +7,7 @@ from attrs import evolve
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.service.progress import is_service
-from rayinfra.lifecycle.live import RECORD, WORKLOADS, Live
+from rayinfra.lifecycle.live import RECORD, SCHEDULE, WORKLOADS, Live
 from rayinfra.planning import summaries
 from rayinfra.planning.changes import Action
 from rayinfra.planning.context import Context
@@ -40,5 +40,5 @@ def owned_manifests(context: Context, address: str) -> list[Live]:
     return [
         o
         for o in context.owned.get(address, ())
-        if o.kind not in (*WORKLOADS, RECORD) and not is_service(o)
+        if o.kind not in (*WORKLOADS, RECORD, SCHEDULE) and not is_service(o)
     ]

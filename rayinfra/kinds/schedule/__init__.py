@@ -1,0 +1,1 @@
+"""Schedules: graphs of jobs that run by the clock, with no client."""
