@@ -12,6 +12,9 @@ Schema = Mapping[str, Any]
 # The OpenAPI document of an apiVersion; empty if there is none.
 Documents = Callable[[str], Schema]
 
+# KubeRay retries a job that misses its start deadline. With this margin rayinfra gets there first,
+# and ends it for good. Version 0.1 left none.
+START_DEADLINE_MARGIN = 61
 # Left out, these are chosen once by the server, so any value is as good as another.
 _ASSIGNED = {
     ("PersistentVolumeClaim", "spec", "storageClassName"),
@@ -40,7 +43,8 @@ def equivalent(documents: Documents, body: Body, path: Path, live: Any, declared
     if None in (live, declared) and (isinstance(one, dict) or one in ("", [])):
         return _same_as_absent(documents, body, path, one)
     if is_rays(body):
-        return False
+        is_deadline = path == ("spec", "preRunningDeadlineSeconds") and isinstance(live, int)
+        return is_deadline and declared == live + START_DEADLINE_MARGIN
     if declared is None:
         if (body["kind"], *path) in _ASSIGNED:
             return True

@@ -175,6 +175,9 @@ def field(kind: str, path: Path, live: Body) -> Field:
         name, effect = _cluster_field(path[1:], live)
     elif kind == JOB:
         name, effect = (_JOB_FIELDS[path[1]], *path[2:]), Effect.IN_PLACE
+        aborted = dig(live, "spec", "activeDeadlineSeconds") == 1
+        if aborted and dig(live, "status", "jobStatus") == "SUCCEEDED" and name == ("timeout",):
+            effect = Effect.IGNORED  # that is how rayinfra made the operator close it
     else:
         name, effect = path, _manifest_effect(path, live)
     return Field(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from rayinfra.provider import JOB, JobState, Live, Obstacle
+from rayinfra.provider import JOB, JobState, Live, Obstacle, parse_time
 from rayinfra_kuberay import kueue, rollouts
 from rayinfra_kuberay.rollouts import REFUSED_CONFIG
 from rayinfra_kuberay.store.api import Object
@@ -20,10 +20,11 @@ from rayinfra_kuberay.store.causes import (
     seen_at,
     warning_text,
 )
+from rayinfra_kuberay.store.job_logs import submitter_end
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig
 from rayinfra_kuberay.watching import Mirror
 
-_OPERATOR_SECONDS = 20
+_OPERATOR_SECONDS, _NOTICE_SECONDS = 20, 45
 
 
 def pod_key(pod: Object) -> str | None:
@@ -50,16 +51,12 @@ def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacl
         pods.get(f"submitter/{live.name}") if is_job else []
     )
     found = [Obstacle(message) for pod in own_pods for message in pod_problems(pod)]
-    for pod in own_pods:
-        # KubeRay 1.4 would not notice that the submitter has given up.
-        for container in dig(pod, "status", "containerStatuses") or ():
-            ended = dig(container, "state", "terminated") or {}
-            if (
-                role_of(pod) == SUBMITTER
-                and ended.get("message", "").startswith("Ray has")
-                and not ended["exitCode"]
-            ):
-                found.append(Obstacle(ended["message"], fatal=True))
+    for pod in own_pods if is_job and not live.reported.state.finished else ():
+        ended = submitter_end(pod) if role_of(pod) == SUBMITTER else {}
+        if ended.get("message", "").startswith("Ray has") and not ended["exitCode"]:
+            # A later operator notices within 30 s, and may retry the job. KubeRay 1.4 never does.
+            unnoticed = now - parse_time(ended["finishedAt"]) > _NOTICE_SECONDS
+            found.append(Obstacle(ended["message"], fatal=unnoticed))
     if not is_job or live.job.state is not JobState.RUNNING:
         pending = [
             p["metadata"]["name"] for p in own_pods if dig(p, "status", "phase") == "Pending"

@@ -10,11 +10,10 @@ from rayinfra_kuberay import add_ons
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import (
     AUTOSCALER_V2_ENV,
-    FIRST_RAY_WITH_TOKENS,
     groups_of,
-    ray_release,
 )
 from rayinfra_kuberay.rendering.deletion import POLICIES
+from rayinfra_kuberay.rendering.versions import FIRST_RAY_WITH_TOKENS, ray_release
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, UNBOUNDED, dig, env_entry, ray_container
 
 Spec = Mapping[str, Any]

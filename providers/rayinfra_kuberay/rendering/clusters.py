@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
@@ -21,6 +20,8 @@ from rayinfra.provider import (
     start_params,
 )
 from rayinfra_kuberay.features import Features
+from rayinfra_kuberay.rendering import versions
+from rayinfra_kuberay.rendering.auth import in_ray_container, set_by_hand, shared
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.rendering.pods import (
     AUTH_MODE,
@@ -30,15 +31,17 @@ from rayinfra_kuberay.rendering.pods import (
     pod_template,
     with_env,
 )
+from rayinfra_kuberay.rendering.versions import (
+    FIRST_RAY_DEFAULTING_TO_TOKENS,
+    FIRST_RAY_WITH_TOKENS,
+    ray_release,
+)
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
 
 TOKEN, DISABLED = "token", "disabled"
 AUTOSCALER_V2_ENV = "RAY_enable_autoscaler_v2"
-FIRST_RAY_WITH_TOKENS = (2, 52)
-_FIRST_RAY_DEFAULTING_TO_TOKENS = (2, 61)
 _TOKEN_ENV = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
-_RAY_VERSION = re.compile(r"v?(\d+)\.(\d+)")
 
 
 def object_body(kind: str, name: str, resource: Resource, spec: Object) -> Object:
@@ -46,12 +49,6 @@ def object_body(kind: str, name: str, resource: Resource, spec: Object) -> Objec
         name=name, labels=dict(resource.labels), annotations=dict(resource.annotations)
     )
     return {"apiVersion": "ray.io/v1", "kind": kind, "metadata": metadata, "spec": spec}
-
-
-def ray_release(spec: Mapping[str, Any]) -> tuple[int, int]:
-    """The major and minor number of a rendered spec's Ray; (0, 0) if unknown."""
-    match = _RAY_VERSION.match(str(spec.get("rayVersion") or ""))
-    return (int(match[1]), int(match[2])) if match else (0, 0)
 
 
 def groups_of(spec: Mapping[str, Any]) -> list[Object]:
@@ -63,7 +60,7 @@ def auth_of(spec: Mapping[str, Any]) -> str:
     by_hand = env_entry(head, AUTH_MODE) or {}
     has_token = any(env_entry(head, name) for name in _TOKEN_ENV)
     if has_token and not by_hand and not dig(spec, "authOptions", "mode"):
-        return TOKEN if ray_release(spec) >= _FIRST_RAY_DEFAULTING_TO_TOKENS else DISABLED
+        return TOKEN if ray_release(spec) >= FIRST_RAY_DEFAULTING_TO_TOKENS else DISABLED
     return TOKEN if TOKEN in (dig(spec, "authOptions", "mode"), by_hand.get("value")) else DISABLED
 
 
@@ -78,13 +75,15 @@ def cluster_spec(
     )
     if autoscales(declared):
         spec["enableInTreeAutoscaling"] = True
-        if not env_entry(ray_container(spec["headGroupSpec"]), AUTOSCALER_V2_ENV):
+        by_hand = env_entry(ray_container(spec["headGroupSpec"]), AUTOSCALER_V2_ENV)
+        if not by_hand and versions.takes_autoscaler_v2(spec, live):
             # Named, because a group's idle timeout is refused otherwise.
             spec["autoscalerOptions"] = {"version": "v2"}
     if declared.overrides:
         spec = merged(spec, declared.overrides)
     auth, notes = _choose_auth(declared, spec, features, live)
-    return _with_auth(spec, auth), notes
+    spec, disagreements = shared(_with_auth(spec, auth), set_by_hand(spec), live)
+    return spec, (*notes, *disagreements, *versions.warnings(spec))
 
 
 def _node(cluster: ClusterSpec, node: Node, container: str, sizes: Object) -> Object:
@@ -159,16 +158,8 @@ def _with_auth(spec: Object, auth: str | None) -> Object:
         spec["authOptions"] = {**(spec.get("authOptions") or {}), "mode": TOKEN}
     elif spec.get("enableInTreeAutoscaling"):
         spec["autoscalerOptions"] = with_env(spec.get("autoscalerOptions") or {}, AUTH_MODE, auth)
-    spec["headGroupSpec"], *workers = (_told(group, auth) for group in groups_of(spec))
+    told = {"name": AUTH_MODE, "value": auth}
+    spec["headGroupSpec"], *workers = (in_ray_container(group, told) for group in groups_of(spec))
     if workers:
         spec["workerGroupSpecs"] = workers
     return spec
-
-
-def _told(group: Object, auth: str) -> Object:
-    pod = dig(group, "template", "spec")
-    if not pod or not pod.get("containers"):
-        return group
-    ray, *others = pod["containers"]
-    pod = {**pod, "containers": [with_env(ray, AUTH_MODE, auth), *others]}
-    return {**group, "template": {**group["template"], "spec": pod}}

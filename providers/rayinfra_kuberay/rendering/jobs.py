@@ -24,6 +24,7 @@ from rayinfra.provider import (
     with_collector,
 )
 from rayinfra_kuberay import kueue
+from rayinfra_kuberay.equivalence import START_DEADLINE_MARGIN
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
 from rayinfra_kuberay.rendering.deletion import Rules, deletion_fields
@@ -32,6 +33,7 @@ from rayinfra_kuberay.rendering.submitter_pod import (
     native_template,
     scripted_template,
     submit_options,
+    with_auth_env,
 )
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, has_submitter_pod, shape_of
@@ -54,6 +56,8 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
         if job.retries:
             spec["backoffLimit"] = job.retries
             native.add(RETRIES)
+            if "preRunningDeadlineSeconds" in spec:
+                spec["preRunningDeadlineSeconds"] += START_DEADLINE_MARGIN
         # At the deadline the operator only marks the job as failed. The cluster's end stops it.
         if any(stage == Stage(stage.target, 0) for stage in _cluster_ends(submission)):
             native.add(TIMEOUT)
@@ -81,6 +85,10 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
 
     template = _submitter(job, submission, merged(spec, job.overrides), runtime_env)
     spec = merged({**spec, **without_empty(submitterPodTemplate=template)}, job.overrides)
+    if job.submitter.native and has_submitter_pod(spec) and not features.at_least(1, 8):
+        cluster = dig(submission.cluster_body, "spec") or spec.get("rayClusterSpec")
+        told = with_auth_env(spec.get("submitterPodTemplate"), cluster)
+        spec.update(without_empty(submitterPodTemplate=told))
     own = None if "clusterSelector" in spec else spec.get("rayClusterSpec")
     body = object_body("RayJob", submission.name, job, spec)
     notes += kueue.warnings(body)

@@ -75,7 +75,11 @@ def pod_template(
 
 
 def with_env(container: Mapping[str, Any], name: str, value: str) -> Object:
+    return with_entry(container, {"name": name, "value": value})
+
+
+def with_entry(container: Mapping[str, Any], entry: Object) -> Object:
     """The container with this variable, unless it sets it already."""
-    if env_entry(container, name):
+    if env_entry(container, entry["name"]):
         return dict(container)
-    return {**container, "env": [*(container.get("env") or ()), {"name": name, "value": value}]}
+    return {**container, "env": [*(container.get("env") or ()), entry]}

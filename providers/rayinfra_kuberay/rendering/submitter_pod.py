@@ -19,7 +19,8 @@ from rayinfra.provider import (
     Submitter,
     needs_guard,
 )
-from rayinfra_kuberay.rendering.clusters import auth_of
+from rayinfra_kuberay.rendering.auth import in_ray_container
+from rayinfra_kuberay.rendering.clusters import TOKEN, auth_of
 from rayinfra_kuberay.rendering.pods import (
     AUTH_MODE,
     SUBMITTER_CONTAINER,
@@ -27,6 +28,7 @@ from rayinfra_kuberay.rendering.pods import (
     literal,
     pod_template,
 )
+from rayinfra_kuberay.rendering.versions import FIRST_RAY_DEFAULTING_TO_TOKENS, UNKNOWN, ray_release
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
 from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
@@ -51,20 +53,39 @@ def _script() -> str:
     return literal(resources.files(__package__).joinpath("submitter_program.py").read_text("utf-8"))
 
 
-def _template(job: Job, cluster: Mapping[str, Any] | None, pod: Object, **rest: Object) -> Object:
+def _template(
+    role: Submitter, cluster: Mapping[str, Any] | None, pod: Object, **rest: Object
+) -> Object:
     head = (cluster or {}).get("headGroupSpec")
     # Offline, an ExistingCluster's image is unknown. Any image with Python can submit.
     image = ray_container(head).get("image") or f"rayproject/ray:{metadata.version('ray')}"
     secrets = [item["name"] for item in dig(head, "template", "spec", "imagePullSecrets") or ()]
     additions = {**rest, "spec": {"restartPolicy": "Never", **pod}}
-    return pod_template(job.submitter, SUBMITTER_CONTAINER, image, {}, secrets, additions)
+    return pod_template(role, SUBMITTER_CONTAINER, image, {}, secrets, additions)
 
 
 def native_template(job: Job, cluster: Mapping[str, Any] | None) -> Object | None:
     """For KubeRay's own command. None leaves the whole pod to the operator."""
     if evolve(job.submitter, native=False) == Submitter():
         return None
-    return _template(job, cluster, {})
+    return _template(job.submitter, cluster, {})
+
+
+def with_auth_env(template: Object | None, cluster: Mapping[str, Any] | None) -> Object | None:
+    """A native submitter's template. Before 1.8 the operator tells Ray's command only of a token
+    that it manages itself, and from Ray 2.61 that command assumes token mode unless it is told."""
+    if cluster is None or dig(cluster, "authOptions", "mode") == TOKEN:
+        return template
+    if (
+        auth_of(cluster) != TOKEN
+        and UNKNOWN < ray_release(cluster) < FIRST_RAY_DEFAULTING_TO_TOKENS
+    ):
+        return template
+    plain = Submitter(requests={"cpu": "500m", "memory": "200Mi"}, cpu=1, memory="1Gi")  # KubeRay's
+    group = {"template": template or _template(plain, cluster, {})}
+    for entry in _auth_env(cluster):
+        group = in_ray_container(group, entry)
+    return group["template"]
 
 
 def scripted_template(
@@ -100,7 +121,7 @@ def scripted_template(
         pod["volumes"] = [
             {"name": "rayinfra-parts", "projected": {"sources": mounted}},
         ]
-    return _template(job, cluster, pod, metadata={"annotations": _STAY})
+    return _template(job.submitter, cluster, pod, metadata={"annotations": _STAY})
 
 
 def submit_options(spec: Mapping[str, Any]) -> Object:
