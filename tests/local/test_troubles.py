@@ -9,6 +9,7 @@ from rayinfra_local.full_disk import GAP
 from tests.local.machine import Machine, ended, python
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
+from tests.support.targets import Gate
 
 # It goes on writing, so whatever room is made is taken again at once.
 FLOOD = python(
@@ -29,16 +30,20 @@ def small_disk(folder):
 
 
 def test_work_can_be_ended_on_a_full_disk_and_with_no_supervisor(isolated, tmp_path):
-    with small_disk(tmp_path) as home:
+    (disk := tmp_path / "disk").mkdir()
+    gate = Gate(tmp_path / "gate")
+    with small_disk(disk) as home:
         machine, warm = Machine(home), Cluster("warm", specs.spec())
-        stack = Stack("full", [Job(name, FLOOD, warm) for name in ("one", "two")], Local(home=home))
+        jobs = [Job(name, f"{gate.command}; {FLOOD}", warm) for name in ("one", "two")]
+        stack = Stack("full", jobs, Local(home=home))
 
         def warnings():
             return " ".join(stack.status().warnings)
 
         try:
             stack.apply(no_wait=True)
-            wait_for(lambda: {s.state for s in stack.status()} == {"ready", "running"}, "the jobs")
+            wait_for(lambda: gate.starts == 2, "both jobs to start")
+            gate.open()
             wait_for(lambda: "is full" in warnings(), "the disk to fill")
             processes, supervisor = machine.processes("warm"), machine.supervisor()
 

@@ -15,6 +15,7 @@ from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import ObjectChange
 from rayinfra.kinds.shared_cluster.planning import first_slot
+from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.attempts import job_name
 from rayinfra.lifecycle.live import CLUSTER, JOB, JobState, Live
 from rayinfra.lifecycle.records import run_of, stamp_of
@@ -56,6 +57,8 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
         return _keep(context, job, runs, ignored)
 
     _require_cluster(context, job)
+    while job.address in context.options.replace and _is_taken(context, job, run):
+        run = replace(run, serial=run.serial + 1)
     run = replace(run, bundle=bundle_name(context.stack, code) if code else "")
     submission, rendered, stamp, swept = _render(context, job, run, None)
     check_write(context, rendered, stamp)
@@ -113,7 +116,9 @@ def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run |
     ]
     if changed or job.address in context.options.replace:
         reason = f"{' and '.join(changed)} changed" if changed else "--replace"
-        if state not in (*UNSTARTED, JobState.FAILED, JobState.STOPPED):
+        # No edit of the job itself undoes a dependency's rerun, so the two cannot be kept apart.
+        lifted = changed == [_PART_NAMES["depends_on"]] and not job.prevent_destroy
+        if state not in (*UNSTARTED, JobState.FAILED, JobState.STOPPED) and not lifted:
             context.refuse_if_protected(
                 job.address, [stamp_of(runs.latest)], f"run it again ({reason})"
             )
@@ -145,6 +150,12 @@ def _loses_its_cluster(context: Context, job: Live) -> bool:
     if address not in context.graph.resources:
         return not context.options.target or address in context.options.target
     return address in context.planned and context.planned[address].action is Action.REPLACE
+
+
+def _is_taken(context: Context, job: Job, run: Run) -> bool:
+    """A job that was forgotten keeps its name."""
+    taken = context.snapshot.find(JOB, job_name(context.stack, job.name, run))
+    return taken is not None and not context.owns(taken)
 
 
 def _require_cluster(context: Context, job: Job) -> None:
@@ -186,7 +197,9 @@ def _render(
     )
     taken = context.snapshot.find(JOB, name)
     if taken and not context.owns(taken):
-        problem = taken.unreadable or "no stack owns it: delete it, or use --replace"
+        problem = taken.unreadable or (
+            f"no stack owns it. Delete it, or run `rayinfra apply --replace {job.address}`"
+        )
         raise PlanError(
             f"{job.address} would be named {name}. That job exists already, but {problem}."
         )
@@ -243,7 +256,7 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
         needed=old.depends_on,
         wait=state is not JobState.SUCCEEDED,
         swept=bool(runs.waiting and not state.finished)
-        or (swept and live is not None and bool(diff.fields or not state.finished)),
+        or (swept and live is not None and bool(diff.fields or _awaits_a_rule(context, live))),
         runs=runs,
         job=job,
         rendered=rendered,
@@ -257,6 +270,11 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
         declaration=partial(overtaking.declaration, context, job),
         diff=diff,
     )
+
+
+def _awaits_a_rule(context: Context, job: Live) -> bool:
+    cluster = context.snapshot.find(CLUSTER, job.job.cluster)
+    return not job.job.state.finished or bool(expiry.outstanding(job, cluster))
 
 
 def _cluster_needs(context: Context, job: Job) -> tuple[str, ...]:

@@ -47,11 +47,11 @@ def describe(view: View, address: str) -> list[ResourceStatus]:
 
 
 def _message(view: View, runs: Runs, outcome: Outcome) -> str:
-    if outcome.state is JobState.SUCCEEDED:
+    if outcome.state in (JobState.RUNNING, JobState.SUCCEEDED):
         return ""
     if outcome.state.finished or runs.job is None:
         return why_it_ended(view.backend, runs)
-    return view.causes(runs.job) or ("" if outcome.state is JobState.RUNNING else outcome.message)
+    return view.causes(runs.job) or outcome.message
 
 
 def why_it_ended(backend: Backend, runs: Runs) -> str:
