@@ -12,6 +12,7 @@ from rayinfra.applying.results import (
 from rayinfra.commands.ls import ls
 from rayinfra.commands.reap import reap
 from rayinfra.commands.run import run
+from rayinfra.history import History, HistoryEntry
 from rayinfra.lifecycle.errors import Forbidden, ProviderError, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.sweep import Decision
@@ -29,6 +30,7 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import Head, SecretRef, Submitter, WorkerGroup
+from rayinfra.resources.schedules import Schedule
 from rayinfra.resources.services import Application, Service
 from rayinfra.resources.variables import var
 from rayinfra.resources.volumes import Volume
@@ -57,6 +59,8 @@ __all__ = [
     "FieldChange",
     "Forbidden",
     "Head",
+    "History",
+    "HistoryEntry",
     "Interrupted",
     "Job",
     "JobFailedError",
@@ -71,6 +75,7 @@ __all__ = [
     "RayInfraError",
     "ResourceResult",
     "ResourceStatus",
+    "Schedule",
     "SecretRef",
     "Service",
     "SharedCluster",

@@ -38,7 +38,7 @@ _MOST_READ_BY_NAME = 50
 def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, Code]:
     """The local folder of each resource that is to be planned, by address."""
     code = {}
-    for address in options.wanted(graph):
+    for address in graph.with_deferred(options.wanted(graph)):
         held = graph.contents[address]
         if held.folder is not None:
             with about(f"{address}: working_dir"):

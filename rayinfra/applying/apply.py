@@ -37,6 +37,9 @@ def apply(
     plan = shown = checked_plan()
     writes = plan.has_changes or basis_of(plan).untidy
     _authorize(step.backend, plan)
+    checks = {handled: steps.check for steps in kinds for handled in steps.handles}
+    for change in basis_of(plan).changes:
+        checks[type(change)](step, change)
     abilities.revive(step.backend)
     if not step.settings.unlocked and (writes or step.backend.list(LOCK, step.stack)):
         with step.writing():

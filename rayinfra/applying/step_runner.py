@@ -55,6 +55,8 @@ class Steps(Generic[C, D]):
     standing: Callable[[C | D], ResourceResult | None] = lambda _: None
     # Before the first step of an apply that has several.
     prepare: Callable[[Step, C | D], None] = lambda _, __: None
+    # Before anything is written: refuse what only the target can tell will not work.
+    check: Callable[[Step, C | D], None] = lambda _, __: None
 
 
 Kinds = Sequence[Steps[Any, Any]]

@@ -137,7 +137,7 @@ def _run_entry(found: FoundRun, secrets: Secrets) -> HistoryEntry:
         _time(run.ended_at),
         tick.scheduled_at if tick else None,
         "" if quiet else secrets.mask(run.message),
-        run.why,
+        run.why or ("its first run" if run.applied_by else ""),
         run.applied_by or None,
         run.outputs or {},
         tick.name if tick else None,

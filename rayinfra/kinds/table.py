@@ -25,6 +25,10 @@ from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.named_object.steps import tear_down
 from rayinfra.kinds.reaper import planning as reaper
 from rayinfra.kinds.reaper import steps as reaper_steps
+from rayinfra.kinds.schedule import planning as schedule
+from rayinfra.kinds.schedule import status as schedule_status
+from rayinfra.kinds.schedule import steps as schedule_steps
+from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval
 from rayinfra.kinds.service import planning as service
 from rayinfra.kinds.service import status as service_status
 from rayinfra.kinds.service import steps as service_steps
@@ -38,6 +42,7 @@ from rayinfra.planning.walk import C, D, Planning, R
 from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
+from rayinfra.resources.schedules import Schedule
 from rayinfra.resources.services import Service
 from rayinfra.resources.volumes import Volume
 from rayinfra.status import ResourceStatus, View
@@ -113,6 +118,16 @@ _VOLUME = Kind[Volume, volume.VolumeChange, ObjectRemoval](
     Steps((volume.VolumeChange,), volume_steps.build, tear_down),
     lambda view, address: (),  # its claim is described as a manifest
 )
+_SCHEDULE = Kind[Schedule, ScheduleChange, ScheduleRemoval](
+    Planning(Schedule, schedule.plan, schedule.plan_removals, _AFTER_JOBS),
+    Steps(
+        (ScheduleChange, ScheduleRemoval),
+        schedule_steps.build,
+        schedule_steps.tear_down,
+        check=schedule_steps.check,
+    ),
+    schedule_status.describe,
+)
 KINDS: list[Kind[Any, Any, Any]] = [
     _JOB,
     _CLUSTER,
@@ -121,6 +136,7 @@ KINDS: list[Kind[Any, Any, Any]] = [
     _MANIFEST,
     _VOLUME,
     _SERVICE,
+    _SCHEDULE,
 ]
 
 PLANNING = [kind.planning for kind in KINDS]
@@ -130,6 +146,7 @@ REVIEWS = (
     busy_check.with_activity,
     in_use.with_users,
     detaching.with_waiting_runs,
+    schedule.with_running_ticks,
     reaper.with_reaper,
 )
 # A claim that has expired, or a reaper that someone has installed, leaves a saved plan less to do.

@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from rayinfra import __version__
-from rayinfra.provider import Journal, ProviderError, advance, format_time, sweep
+from rayinfra.provider import Journal, ProviderError, advance, format_time, sweep, tick_schedules
 from rayinfra_kuberay.reaper.heartbeat import Heart
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for
 from rayinfra_kuberay.store.dashboard import ask_directly
@@ -109,7 +109,9 @@ class _Rounds:
     def run(self) -> bool:
         store = self._store
         try:
-            started = advance(store, Watched(store))
+            watched = Watched(store)
+            ticked = tick_schedules(store, store.now(), watched.schedules())
+            started = [*ticked, *advance(store, watched)]
             self._starts.add(started)
             if self.until_sweep():
                 return True

@@ -7,12 +7,22 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from rayinfra.provider import BUNDLE, CLUSTER, JOB, RECORD, STAMP, Conflict, Live
+from rayinfra.provider import (
+    BUNDLE,
+    CLUSTER,
+    JOB,
+    RECORD,
+    SCHEDULE,
+    STAMP,
+    TEMPLATE_PREFIX,
+    Conflict,
+    Live,
+)
 from rayinfra_kuberay.store.api import Api
 from rayinfra_kuberay.store.cache import Cache, Stream
 from rayinfra_kuberay.store.job_census import job_census, jobs_of
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
-from rayinfra_kuberay.store.objects import KIND_LABEL, WAITING_LABEL
+from rayinfra_kuberay.store.objects import KIND_LABEL, RECORD_KINDS, WAITING_LABEL
 
 
 class WatchingStore(KubernetesStore):
@@ -74,6 +84,12 @@ class Watched:
 
     def waiting(self, stack: str | None = None) -> Sequence[Live]:
         return self._store.waiting(stack) if stack else self._store.watched(RECORD, WAITING_LABEL)
+
+    def schedules(self) -> Sequence[Live]:
+        """Where there is no template there is no schedule, and they are not watched."""
+        if any(bundle.name.startswith(TEMPLATE_PREFIX) for bundle in self._store.list(BUNDLE)):
+            return self._store.watched(SCHEDULE, f"{KIND_LABEL}={RECORD_KINDS[SCHEDULE]}")
+        return ()
 
 
 def _users(used: Live, jobs: Iterable[Live]) -> set[tuple[str, bool]]:

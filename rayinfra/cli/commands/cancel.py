@@ -13,5 +13,8 @@ from rayinfra.lifecycle.live import JobState
 def cancel(where: Where, job: str) -> None:
     """Stop a job, or keep a waiting one from starting. The next apply runs it again."""
     result = where.stack().cancel(job)
+    if result.address.startswith("schedule."):
+        say(f"{result.address}: {result.message}")
+        return
     already = "" if result.state is JobState.STOPPED else "had already "
     say(f"{result.address}: {result.name} {already}{result.state}")

@@ -19,9 +19,9 @@ from rayinfra.kinds.job.outputs import with_outputs
 from rayinfra.kinds.job.waiting import until_settled
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
-from rayinfra.lifecycle import stopping
+from rayinfra.lifecycle import history, stopping
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, JobState, Live
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.starting import start
@@ -76,6 +76,7 @@ def submit(step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live])
     for run in end_runs(step, earlier):
         if run.job.state is JobState.SUCCEEDED and run_of(run).key == change.run.key:
             raise changed_meanwhile(f"{run.name} has succeeded after all")
+        remember(step.backend, run)  # for its history, if it ended with nobody waiting
     while True:
         cluster, ticket = _hold_cluster(step, change)
         try:
@@ -157,9 +158,9 @@ def _create(
 
     def create() -> Live:
         delete_runs(step, earlier)
-        return backend.create(
-            rendered, {STAMP: stamp.encode(), **admission.signature(step, rendered)}
-        )
+        why = step.events.mask(change.reason) if stamp.name == change.name else "a retry"
+        marks = {STAMP: stamp.encode(), **({WHY: why} if why else {})}
+        return backend.create(rendered, {**marks, **admission.signature(step, rendered)})
 
     try:
         started = start(backend, stamp, record, create, inputs.marks(stamp, change.job))
@@ -204,6 +205,9 @@ def remove(step: Step, change: JobChange, forget: bool) -> None:
         known = [run_of(live).order for live in (*change.runs.jobs, change.runs.record) if live]
         if record and run_of(record).order > max(known):
             raise changed_meanwhile("another apply submitted it")
+        # A first run has no history.
+        if max(known) > (1, 1):
+            history.erase(backend, step.stack, step.address)
         if record:
             with contextlib.suppress(Gone):
                 backend.delete(record)
