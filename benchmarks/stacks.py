@@ -1,6 +1,6 @@
 """The stacks that are measured. A namespace of None means the local provider."""
 
-from rayinfra import Cluster, ClusterSpec, Head, Job, SharedCluster, Stack, WorkerGroup
+from rayinfra import Cluster, Job, SharedCluster, Stack
 from rayinfra_kuberay import KubeRay
 from tests.support import specs
 
@@ -13,41 +13,6 @@ def source(builder, **arguments):
     """The text of a stack file that calls `builder`."""
     name = builder.__name__
     return f"from {builder.__module__} import {name}\n\nstack = {name}(**{arguments!r})\n"
-
-
-def _distinct_spec(number):
-    return ClusterSpec(
-        image=specs.IMAGE,
-        head=Head(cpu=2, memory=f"{4096 + number}Mi"),
-        workers=[
-            WorkerGroup("cpu", replicas=1 + number % 5, cpu=4, memory=f"{8192 + number}Mi"),
-            WorkerGroup("gpu", replicas=1, cpu=8, memory=f"{16384 + number}Mi", gpu=1),
-        ],
-    )
-
-
-def fleet(namespace, count, chained=False):
-    clusters = []
-    for number in range(count):
-        needs = clusters[-1:] if chained else []
-        clusters.append(Cluster(f"c{number}", _distinct_spec(number), depends_on=needs))
-    return Stack("fleet", clusters, KubeRay(namespace=namespace))
-
-
-def chain(namespace, count):
-    """Each job depends on the one before, and the stack lists only the last."""
-    last = []
-    for number in range(count):
-        last = [Job(f"j{number}", "true", cluster=_distinct_spec(number), depends_on=last)]
-    return Stack("chain", last, KubeRay(namespace=namespace, reaper=False))
-
-
-def independent_jobs(namespace, count, working_dir=None):
-    jobs = [
-        Job(f"j{number}", "true", cluster=_distinct_spec(number), working_dir=working_dir)
-        for number in range(count)
-    ]
-    return Stack("jobs", jobs, KubeRay(namespace=namespace, reaper=False))
 
 
 def short_job(namespace, name, scope="warm"):

@@ -2,7 +2,7 @@
 
 import shutil
 
-from benchmarks import job_status, stacks
+from benchmarks import fleets, job_status
 from benchmarks.processes import timed
 from benchmarks.report import Figure
 from benchmarks.spying import spy
@@ -15,7 +15,7 @@ def measure(bench):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"NAME = {file.stem!r}\n")
     stack = bench.stack_file(
-        stacks.independent_jobs, namespace=kubectl.namespace, count=jobs, working_dir=str(folder)
+        fleets.independent_jobs, namespace=kubectl.namespace, count=jobs, working_dir=str(folder)
     )
     timed("rayinfra", "apply", stack, "--auto-approve", "--no-wait")
     job_status.mark_succeeded(kubectl)

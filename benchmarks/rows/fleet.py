@@ -3,7 +3,7 @@
 import functools
 import re
 
-from benchmarks import stacks, tofu
+from benchmarks import fleets, tofu
 from benchmarks.audit import Audit
 from benchmarks.processes import interleaved, require, timed
 from benchmarks.report import Figure, comparison
@@ -77,7 +77,7 @@ def create(bench):
 
     def with_rayinfra():
         kubectl = bench.new_namespace()
-        run = _apply(bench.stack_file(stacks.fleet, namespace=kubectl.namespace, count=count))
+        run = _apply(bench.stack_file(fleets.fleet, namespace=kubectl.namespace, count=count))
         _require_clusters(kubectl, count)
         return run
 
@@ -96,7 +96,7 @@ def create(bench):
 def _applied(bench, count, chained):
     kubectl = bench.new_namespace()
     stack = bench.stack_file(
-        stacks.fleet, namespace=kubectl.namespace, count=count, chained=chained
+        fleets.fleet, namespace=kubectl.namespace, count=count, chained=chained
     )
     _apply(stack)
     _require_clusters(kubectl, count)
@@ -106,7 +106,7 @@ def _applied(bench, count, chained):
 @functools.cache
 def _manifests(bench, count):
     """What `rayinfra render` prints, without a namespace, so that it fits any."""
-    stack = bench.stack_file(stacks.fleet, namespace="default", count=count)
+    stack = bench.stack_file(fleets.fleet, namespace="default", count=count)
     path = bench.new_path(".yaml")
     rendered = timed("rayinfra", "render", stack).output
     path.write_text(re.sub(r"(?m)^  namespace: default\n", "", rendered))

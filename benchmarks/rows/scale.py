@@ -2,17 +2,17 @@
 
 import re
 
-from benchmarks import stacks
+from benchmarks import fleets
 from benchmarks.processes import interleaved, require, timed
 from benchmarks.report import Figure, comparison
 
 
 def wide(bench):
-    return _growth(bench, stacks.fleet, "independent clusters", r"\bcluster\.c\d+")
+    return _growth(bench, fleets.fleet, "independent clusters", r"\bcluster\.c\d+")
 
 
 def deep(bench):
-    return _growth(bench, stacks.chain, "jobs in one chain", r"\bjob\.j\d+")
+    return _growth(bench, fleets.chain, "jobs in one chain", r"\bjob\.j\d+")
 
 
 def _growth(bench, builder, what, address):

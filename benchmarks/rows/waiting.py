@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 
-from benchmarks import job_status, stacks
+from benchmarks import fleets, job_status
 from benchmarks.audit import Audit
 from benchmarks.processes import require
 from benchmarks.report import Figure
@@ -14,7 +14,7 @@ _WINDOW_SECONDS = 12
 
 def measure(bench):
     count, kubectl = bench.size(200), bench.new_namespace()
-    stack = bench.stack_file(stacks.independent_jobs, namespace=kubectl.namespace, count=count)
+    stack = bench.stack_file(fleets.independent_jobs, namespace=kubectl.namespace, count=count)
     whole = Audit()
     with Running("apply", stack, "--auto-approve", f"--parallelism={count}") as apply:
         _until_all_say(apply, count, "submitted as")

@@ -40,19 +40,21 @@ def _is_empty(value: Any, parent_key: str) -> bool:
 
 def _item_name(key: str, *lists: Any) -> str | None:
     """The key that tells the items of these lists apart; None if only their position does."""
-    present = [items for items in lists if _is_list_of_dicts(items)]
-    if key in _ORDERED_LISTS or not present:
+    if key in _ORDERED_LISTS:
         return None
-    for name in _ITEM_NAMES:
-        if all(name in item for items in present for item in items) and all(
-            len({str(item[name]) for item in items}) == len(items) for items in present
-        ):
+    present = list(filter(_is_list_of_dicts, lists))
+    for name in _ITEM_NAMES if present else ():
+        if all(_tells_apart(name, items) for items in present):
             return name
     return None
 
 
+def _tells_apart(name: str, items: list[Any]) -> bool:
+    return len({str(item[name]) for item in items if name in item}) == len(items)
+
+
 def _is_list_of_dicts(node: Any) -> bool:
-    return type(node) is list and bool(node) and all(type(item) is dict for item in node)
+    return type(node) is list and set(map(type, node)) == {dict}
 
 
 def _children(node: Any, item_name: str | None) -> Mapping[str, Any] | None:
@@ -69,7 +71,9 @@ def keys_of(node: Any, key: str = "") -> Keys:
     children = node if type(node) is dict else _children(node, _item_name(key, node))
     keys: Keys = {}
     for name, child in (children or {}).items():
-        if type(child) is dict or _is_list_of_dicts(child):
+        if type(child) is str and child:  # most are
+            keys[name] = 0
+        elif type(child) is dict or _is_list_of_dicts(child):
             if (below := keys_of(child, name)) or type(node) is list:
                 keys[name] = below or 0
         elif not _is_empty(child, key):

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import base64
 import difflib
+import pkgutil
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from importlib import resources
 from typing import Any, Literal
 
 from attrs import field, frozen
@@ -56,8 +56,12 @@ def _unreadable(fields: Sequence[str]) -> str:
     return ""
 
 
+def _tzdata(file: str) -> bytes:
+    return pkgutil.get_data("tzdata", file) or b""
+
+
 def _timezone(value: Any) -> str:
-    known = (resources.files("tzdata") / "zones").read_text("utf-8").split()
+    known = _tzdata("zones").decode().split()
     if checks.text(value) in known:
         return str(value)
     spellings = {part.lower(): zone for zone in known for part in (zone.split("/")[-1], zone)}
@@ -120,5 +124,5 @@ class Schedule(Resource):
 def cron_of(schedule: Schedule) -> Cron:
     if schedule.timezone == "UTC":
         return Cron(schedule.cron)
-    zone = resources.files("tzdata").joinpath("zoneinfo", *schedule.timezone.split("/"))
-    return Cron(schedule.cron, schedule.timezone, base64.b64encode(zone.read_bytes()).decode())
+    zone = _tzdata(f"zoneinfo/{schedule.timezone}")
+    return Cron(schedule.cron, schedule.timezone, base64.b64encode(zone).decode())

@@ -7,7 +7,6 @@ import io
 import zipfile
 from collections.abc import Mapping
 from functools import cache
-from importlib import metadata, resources
 from typing import Any
 
 from rayinfra import __version__
@@ -32,6 +31,8 @@ _MAIN = "from rayinfra_kuberay.reaper.program import main\n\nmain()\n"
 
 @cache
 def _sources() -> dict[str, str]:
+    from importlib import metadata, resources  # slow to load, and many plans need no reaper
+
     files = {
         "__main__.py": _MAIN,
         "rayinfra/__init__.py": "from rayinfra.lifecycle.version import __version__\n",
