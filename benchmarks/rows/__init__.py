@@ -4,7 +4,17 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from benchmarks import tofu
-from benchmarks.rows import code_folder, detached, fleet, imports, reaper, scale, short_job, waiting
+from benchmarks.rows import (
+    code_folder,
+    crowd,
+    detached,
+    fleet,
+    imports,
+    reaper,
+    scale,
+    short_job,
+    waiting,
+)
 from tests.sandbox.layout import Mode
 
 
@@ -28,6 +38,9 @@ ROWS = {
     "waiting": Row(Mode.CONTROL_PLANE_ONLY, waiting.measure),
     "working-dir": Row(Mode.CONTROL_PLANE_ONLY, code_folder.measure),
     "create": Row(Mode.CONTROL_PLANE_ONLY, fleet.create),
+    "pool": Row(Mode.CONTROL_PLANE_ONLY, crowd.pool),
+    "crowd": Row(Mode.CONTROL_PLANE_ONLY, crowd.commands),
+    "reaper-crowd": Row(Mode.CONTROL_PLANE_ONLY, crowd.reaper),
     "imports": Row(Mode.NO_KUBERNETES, imports.measure),
     "job-local": Row(Mode.NO_KUBERNETES, short_job.local),
     "job-kuberay": Row(Mode.FULL, short_job.kuberay),

@@ -33,11 +33,11 @@ def measure(bench):
     until_all("keep")
     process = reaper_process(kubectl)
     time.sleep(_KEEPING_SECONDS)
-    keeping = _peak_mib(process)
+    keeping = peak_mib(process)
     apply("1s")
     until_all("delete")
     require(process.is_running(), "the reaper was restarted")
-    peak = _peak_mib(process)
+    peak = peak_mib(process)
     yield Figure(
         f"The reaper's peak memory, {count} clusters with idle TTLs",
         f"{keeping:.1f} MiB keeping them, {peak:.1f} MiB deleting them",
@@ -46,7 +46,7 @@ def measure(bench):
     )
 
 
-def _peak_mib(process):
+def peak_mib(process):
     """The kernel's high-water mark of resident memory, shared libraries included."""
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) / 1024
