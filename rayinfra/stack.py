@@ -19,6 +19,7 @@ from rayinfra.applying.step import Settings, Step
 from rayinfra.commands import cancel, connect, forget, logs, render
 from rayinfra.commands.output import output
 from rayinfra.commands.status import stack_status
+from rayinfra.kinds.service import access as services
 from rayinfra.kinds.table import PLANNING, STEPS
 from rayinfra.planner import Planner
 from rayinfra.planning import saved
@@ -37,6 +38,7 @@ from rayinfra.resources.code import CodeReader
 from rayinfra.resources.declared import Declared
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
+from rayinfra.resources.services import Service
 from rayinfra.resources.units import Duration
 from rayinfra.resources.variables import Source, current_source, secrets_of
 from rayinfra.status import Status
@@ -172,14 +174,17 @@ class Stack(Declared):
             )
 
     @overload
-    def logs(self, job: Job | str, *, follow: Literal[False] = False) -> str: ...
+    def logs(self, job: Job | Service | str, *, follow: Literal[False] = False) -> str: ...
     @overload
-    def logs(self, job: Job | str, *, follow: Literal[True]) -> Iterator[str]: ...
-    def logs(self, job: Job | str, *, follow: bool = False) -> str | Iterator[str]:
-        """A job's log. With `follow`, its lines as they come, until the job ends."""
+    def logs(self, job: Job | Service | str, *, follow: Literal[True]) -> Iterator[str]: ...
+    def logs(self, job: Job | Service | str, *, follow: bool = False) -> str | Iterator[str]:
+        """A job's log, or a service's. With `follow`, its lines as they come, until it ends."""
 
         def lines() -> Iterator[str]:
             with closing(self._open()) as backend:
+                if service := self._service_name(job):
+                    yield from services.log_lines(backend, service, follow)
+                    return
                 yield from logs.log_lines(backend, self.name, _job_address(job), follow)
 
         return lines() if follow else "".join(f"{line}\n" for line in lines())
@@ -201,7 +206,7 @@ class Stack(Declared):
 
     @contextmanager
     def connect(
-        self, cluster: AnyCluster | Job | str, *, on_event: OnEvent | None = None
+        self, cluster: AnyCluster | Job | Service | str, *, on_event: OnEvent | None = None
     ) -> Iterator[Connection]:
         """Acquire a cluster, tunnel to it, and keep it from expiring until the block ends.
 
@@ -210,17 +215,26 @@ class Stack(Declared):
         resource, settings = self._find(cluster), Settings(on_event=on_event)
         if isinstance(resource, Cluster | SharedCluster):
             self._start_if_absent(resource, on_event)
+        if isinstance(resource, Service):
+            with self.dashboard(resource) as connection, connect.credentials(connection):
+                yield connection
+            return
         with self._step(settings) as step:
             live = connect.hold(step.at(resource.address), self._graph, resource)
             with step.backend.tunnel(live) as connection, connect.credentials(connection):
                 yield connection
 
     @contextmanager
-    def dashboard(self, cluster: AnyCluster | Job | str, *, port: int = 0) -> Iterator[Connection]:
+    def dashboard(
+        self, cluster: AnyCluster | Job | Service | str, *, port: int = 0
+    ) -> Iterator[Connection]:
         """A tunnel to a running cluster, or to a job's. It neither starts it nor keeps it alive."""
         with closing(self._open()) as backend:
-            live = connect.find(backend, self.name, self._find(cluster))
-            with backend.tunnel(live, port) as connection:
+            if isinstance(resource := self._find(cluster), Service):
+                with services.tunnel(backend, resource.name, port) as connection:
+                    yield connection
+                return
+            with backend.tunnel(connect.find(backend, self.name, resource), port) as connection:
                 yield connection
 
     def validate(self, *, kuberay_version: str | None = None) -> list[str]:
@@ -292,13 +306,25 @@ class Stack(Declared):
         if actions & {"create", "reuse"}:
             self.apply(target=cluster, on_event=on_event)
 
+    def _service_name(self, wanted: Resource | str) -> str:
+        """Empty unless it means a service. A bare name prefers a job."""
+        name, resources = address_of(wanted), self._graph.resources
+        bare = f"rayservice.{name}" in resources and f"job.{name}" not in resources
+        return name.removeprefix("rayservice.") if bare or name.startswith("rayservice.") else ""
+
     def _find(self, wanted: Resource | str) -> Resource:
         resources, name = self._graph.resources, address_of(wanted)
-        for address in (name, f"cluster.{name}", f"shared_cluster.{name}", f"job.{name}"):
+        for address in (
+            name,
+            f"cluster.{name}",
+            f"shared_cluster.{name}",
+            f"job.{name}",
+            f"rayservice.{name}",
+        ):
             if address in resources:
                 return resources[address]
         raise PlanError(f"stack {self.name} holds no {name}. {suggest(name, resources)}")
 
 
-def _job_address(job: Job | str) -> str:
+def _job_address(job: Resource | str) -> str:
     return f"job.{address_of(job).removeprefix('job.')}"

@@ -36,7 +36,7 @@ from rayinfra_local.statuses import ClusterState
 from rayinfra_local.supervisor.endpoint import Endpoint
 
 _PATH = "/api/serve/applications/"
-_BUSY_SECONDS, _STEADY_SECONDS = 0.5, 2
+_BUSY_SECONDS, _STEADY_SECONDS = 1, 2
 _START_SECONDS = 120
 # How long a cluster that has lost the traffic stays, if its connections do. KubeRay's is as long.
 _DRAIN_SECONDS = 60

@@ -68,6 +68,9 @@ def compare_service(
     shape, fields = diff.shape or present.cluster.shape, list(diff.fields)
     digests = {".".join(root): edit for root, edit in diff.edits.items()}
     causes = [f.name for f in diff.fields if not _reaches_cluster(f, present.cluster.shape)]
+    causes += [
+        f"workers.{name}" for name in present.cluster.shape.workers if name not in shape.workers
+    ]
 
     roots, suspends = [], False
     for path, before, after, root, _ in body_trees.differences(
@@ -192,8 +195,7 @@ def _reaches_cluster(change: FieldChange, shape: Shape) -> bool:
     if change.forces_replacement:
         return False
     if name[0] == "workers":
-        added = name[1] not in shape.workers
-        return added or (is_size(name) and change.after is not None)
+        return name[1] not in shape.workers or is_size(name)
     return name[0] in ("labels", "annotations")
 
 
