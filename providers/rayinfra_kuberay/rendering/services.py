@@ -90,7 +90,7 @@ class RayServices:
         spec = copy.deepcopy(cluster["spec"])
         release = _release(spec)
         _remove_release(spec)
-        cluster = {**cluster, "kind": "RayCluster", "spec": spec}
+        cluster = {**cluster, "apiVersion": "ray.io/v1", "kind": "RayCluster", "spec": spec}
         # Always named, because an operator can be set to start no new cluster by default.
         strategy = {"type": NEW_CLUSTER, **(options.get("upgradeStrategy") or {})}
         options = {**options, "upgradeStrategy": strategy}

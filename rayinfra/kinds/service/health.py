@@ -9,7 +9,12 @@ from rayinfra.kinds.service.rollout import Deployments, sizes
 from rayinfra.protocols import Body, Obstacle
 
 PATH = "/api/serve/applications/"
-_COLOUR = re.compile("\x1b\\[[0-9;]*m")
+# Colours, and the frames of Ray and of Python's import system, which bury those of the user's code.
+_NOISE = re.compile(
+    r"\x1b\[[0-9;]*m|"
+    r'^  File "(<frozen |python/ray/|.*(-packages/ray/(serve/)?_|/importlib/)).*\n(    .*\n)*',
+    re.MULTILINE,
+)
 Answer = Mapping[str, Any]
 
 
@@ -39,7 +44,7 @@ def obstacles(answer: Answer) -> Iterator[Obstacle]:
             if d.get("message") and (d["status"] == "DEPLOY_FAILED" or not failed)
         ]
         own = f"application {name} is {state}" + (f": {app['message']}" if app["message"] else "")
-        yield from (Obstacle(_COLOUR.sub("", message).strip(), failed) for message in told or [own])
+        yield from (Obstacle(_NOISE.sub("", message).strip(), failed) for message in told or [own])
 
 
 def _words(status: str) -> str:

@@ -215,7 +215,6 @@ def _see_through(step: Step, change: ServiceChange, written: Live) -> Live:
     try:
         _, answer = until_serving(step, written, service.rollout == IN_PLACE, service.start_timeout)
     except Unhealthy as failure:
-        step.emit(EventKind.PROGRESS, str(failure).partition("\n")[0])
         raise StepFailed(f"{failure}\n{_undo(step, change, written)}") from None
     return _settle(step, written, answer)
 
@@ -244,7 +243,7 @@ def _undo(step: Step, change: ServiceChange, written: Live) -> str:
         return f"It never served, so it was deleted. {again}"
     if good is None:
         return f"It is left as it is. Correct it, or start it afresh with --replace {step.address}."
-    step.emit(EventKind.PROGRESS, "putting the last good version back")
+    step.emit(EventKind.PROGRESS, "the new version has failed: putting the last good one back")
     with step.writing():
         back = retry_conflicts(lambda: _put_back(step, written, good))
         _resize(step, back)
