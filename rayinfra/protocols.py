@@ -275,7 +275,11 @@ class Delegating(Launcher, Protocol):
     """A backend that jobs can be handed over to. Something on its target calls `advance`."""
 
     def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
-        """Raise, and write nothing, unless the caller may have these created later."""
+        """Raise, and write nothing, unless the caller may have these created later.
+
+        A target that changes what is written also has `try_out(rendered)`, which gives the body
+        that would be stored, or None if the name is taken.
+        """
 
     def template(self, rendered: Rendered) -> Body:
         """All that `create_from` needs to create it, as JSON."""

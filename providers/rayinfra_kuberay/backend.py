@@ -29,6 +29,7 @@ from rayinfra.provider import (
     ProviderError,
     Rendered,
     Target,
+    digest,
     retry_conflicts,
 )
 from rayinfra_kuberay import logs, obstacles, rollouts
@@ -39,7 +40,7 @@ from rayinfra_kuberay.permissions import Permission, require
 from rayinfra_kuberay.reaper import starts
 from rayinfra_kuberay.reaper.installer import Installer
 from rayinfra_kuberay.rendering import bundles
-from rayinfra_kuberay.store.api import Api, Object
+from rayinfra_kuberay.store.api import Api, Object, slim
 from rayinfra_kuberay.store.bundle_parts import part_names
 from rayinfra_kuberay.store.job_census import job_census, jobs_of
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
@@ -65,6 +66,7 @@ class KubeRayBackend(KubernetesStore):
         self._client, self._closed = client, threading.Event()
         self.dashboards.detour = partial(ask_through_tunnel, client)
         self.reaper = Installer(self, reaper_image, reaper_pod_template) if reaper else None
+        self._tried: dict[str, Body | None] = {}
         self.surveyor = NamespaceSurveyor(self.api, self.core)
         self.target = Target(
             f"namespace {self.namespace} of context {client.context} ({client.server})",
@@ -192,17 +194,20 @@ class KubeRayBackend(KubernetesStore):
             )
         starts.authorize(self)
         with ThreadPoolExecutor(8) as pool:
-            for _ in pool.map(self._try_out, rendered):
+            for _ in pool.map(self.try_out, rendered):
                 pass
 
-    def _try_out(self, rendered: Rendered) -> None:
+    def try_out(self, rendered: Rendered) -> Body | None:
         """As the user, so that admission sees who asked."""
+        key, path = digest(rendered.body), self.resource(rendered.kind).path
         try:
-            self.api.call("POST", f"{self.resource(rendered.kind).path}?dryRun=All", rendered.body)
+            if key not in self._tried:
+                self._tried[key] = slim(self.api.call("POST", f"{path}?dryRun=All", rendered.body))
         except Conflict:
-            pass  # admission comes first
+            self._tried[key] = None  # admission comes first
         except ProviderError as error:
             raise type(error)(f"{rendered.name} cannot be handed over. {error}") from None
+        return self._tried[key]
 
     def template(self, rendered: Rendered) -> Body:
         import yaml

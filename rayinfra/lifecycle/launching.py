@@ -83,7 +83,7 @@ class Launch:
         env, now = self._env(job), store.now()
         self._waiting = replace(self._waiting, leased_until=now + LEASE_SECONDS)
         stamp = replace(self._stamp, fields=Stamp.decode(job.stamp).fields)
-        marks = {**self._waiting.marks, STAMP: stamp.encode(), UNATTENDED: "true"}
+        marks = {**job.marks, **self._waiting.marks, STAMP: stamp.encode(), UNATTENDED: "true"}
 
         def create() -> Live:
             cluster = self._cluster(job)

@@ -46,6 +46,7 @@ class JobTemplate:
     pool: str = ""
     # Values to keep out of a refusal that quotes them.
     secrets: Sequence[str] = field(default=(), repr=False)
+    marks: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -130,7 +130,8 @@ class Declared:
 def marks_after(dialect: Dialect, rendered: Rendered, stored: Body) -> Mapping[str, str]:
     """The marks to create an object with, if a dry run has shown how it will be stored."""
     declared = Declared(dialect, rendered)
-    return declared.learn(rendered.body, stored, declared.to_write(None)).marks()
+    known = evolve(declared.to_write(None), created_as="")
+    return declared.learn(rendered.body, stored, known).marks()
 
 
 def _same(difference: Difference, known: Field) -> bool:

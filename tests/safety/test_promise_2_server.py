@@ -5,10 +5,11 @@ from collections import Counter
 import attrs
 import pytest
 
-from rayinfra import ApplyError, Cluster, PlanError, SharedCluster, WorkerGroup
+from rayinfra import ApplyError, Cluster, PlanError, SharedCluster, Stack, WorkerGroup
+from rayinfra_kuberay import KubeRay
 from tests.planning.declare import actions, effects
 from tests.planning.generating import Generator
-from tests.safety.declare import ELSEWHERE, cluster, config, fixed, job, manifest, spec
+from tests.safety.declare import ELSEWHERE, cluster, config, elastic, fixed, job, manifest, spec
 from tests.safety.proxy import LOSE_RESPONSE, refusal
 from tests.sandbox.waiting import wait_for
 from tests.support.admission import mirror, mutating, relabel, sidecar
@@ -67,6 +68,20 @@ def test_promise_6_admission_is_remembered_though_apply_is_cut_short(
     groups[0]["template"]["spec"]["containers"][0]["image"] = "by-hand"
     server.patch("rayclusters", "cut", {"spec": {"workerGroupSpecs": groups}})
     assert effects(stack(lost, cut).plan()) == {"workers.a.image": "forces replacement"}
+
+
+def test_promise_2_what_the_reaper_creates_under_admission_is_no_drift(server, admission):
+    pool = SharedCluster("pool", spec(elastic()))
+    first, second = (job(name, on=pool, labels={"team": "a"}) for name in ("first", "second"))
+    provider = KubeRay(namespace=server.namespace)
+    Stack("demo", [first], provider).apply(detach=True)
+    (started,) = wait_for(lambda: server.names("rayjobs"), "the reaper to start the job")
+    server.finish_job(started)
+    (made,) = server.list("rayclusters")
+    made["spec"]["workerGroupSpecs"][0]["replicas"] = 1  # as the autoscaler would
+    server.patch("rayclusters", made["metadata"]["name"], {"spec": made["spec"]})
+    plan = Stack("demo", [first, second], provider).plan()
+    assert actions(plan) == {"shared_cluster.pool": "reuse", "job.second": "create"}
 
 
 def test_promise_2_values_are_compared_as_the_server_treats_them(stack, server, converge):

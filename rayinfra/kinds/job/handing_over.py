@@ -2,19 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
+from functools import partial
 
 from attrs import evolve
 
 from rayinfra.applying import bookkeeping
+from rayinfra.applying.results import StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job.changes import RunChange
-from rayinfra.kinds.shared_cluster.planning import Slot, claim_for, shared_stamp, slots
+from rayinfra.kinds.shared_cluster.planning import Slot, claim_for, no_slot, shared_stamp, slots
 from rayinfra.lifecycle.bundles import pinned_marks
 from rayinfra.lifecycle.errors import ProviderError, RayInfraError
-from rayinfra.lifecycle.live import CLUSTER, STAMP
+from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.templates import JobTemplate, Pool, Templates
+from rayinfra.planning.admission import marks_after
+from rayinfra.planning.admitted import Admitted
 from rayinfra.planning.secrets import Secrets
-from rayinfra.protocols import Backend, Delegating
+from rayinfra.protocols import Backend, Delegating, Rendered
 from rayinfra.resources.clusters import ClusterSpec, SharedCluster
 from rayinfra.resources.outputs import Output
 
@@ -86,16 +90,27 @@ def _template(step: Step, change: RunChange, size: int) -> JobTemplate:
         cluster=named_cluster(change),
         pool=shared.address if shared else "",
         secrets=sorted(value for value in secrets if step.events.mask(value) != value),
+        marks=_foreseen(step, change.rendered),
     )
+
+
+def _foreseen(step: Step, rendered: Rendered, live: Live | None = None) -> Mapping[str, str]:
+    """What the server will make of it, since no apply will be there to see that."""
+    if live:
+        return Admitted.of(live).marks()
+    stored = step.backend.try_out(rendered) if hasattr(step.backend, "try_out") else None
+    return marks_after(step.backend.dialect, rendered, stored) if stored else {}
 
 
 def _slots(step: Step, changes: Sequence[RunChange]) -> dict[str, list[Slot]]:
     backend, clusters = step.backend, (change.job.cluster for change in changes)
     shared = {each.address: each for each in clusters if isinstance(each, SharedCluster)}
-    return {
-        address: slots(each, backend.dialect, lambda name: backend.get(CLUSTER, name))[0]
-        for address, each in shared.items()
-    }
+    found = {}
+    for address, each in shared.items():
+        found[address], notes = slots(each, backend.dialect, partial(backend.get, CLUSTER))
+        if not found[address]:
+            raise StepFailed(f"{address}: {no_slot(notes)}")
+    return found
 
 
 def _pool(step: Step, user: RunChange, found: Sequence[Slot]) -> Pool:
@@ -104,7 +119,11 @@ def _pool(step: Step, user: RunChange, found: Sequence[Slot]) -> Pool:
     stored = [
         {
             "name": slot.rendered.name,
-            "marks": {STAMP: shared_stamp(shared, backend.dialect, slot.rendered).encode()},
+            "marks": {
+                STAMP: shared_stamp(shared, backend.dialect, slot.rendered).encode(),
+                **_foreseen(step, slot.rendered, slot.live),
+                **(slot.inferred.marks() if slot.inferred else {}),
+            },
             "template": delegating(backend).template(slot.rendered),
         }
         for slot in found
