@@ -16,9 +16,12 @@ from rayinfra.applying import apply
 from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyResult, ResourceResult
 from rayinfra.applying.step import Settings, Step
-from rayinfra.commands import cancel, connect, forget, logs, render
+from rayinfra.commands import cancel, connect, forget, logs, render, trigger
+from rayinfra.commands.history import stack_history
 from rayinfra.commands.output import output
 from rayinfra.commands.status import stack_status
+from rayinfra.commands.trigger import Time
+from rayinfra.history import History
 from rayinfra.kinds.service import access as services
 from rayinfra.kinds.table import PLANNING, STEPS
 from rayinfra.planner import Planner
@@ -38,6 +41,7 @@ from rayinfra.resources.code import CodeReader
 from rayinfra.resources.declared import Declared
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
+from rayinfra.resources.schedules import Schedule
 from rayinfra.resources.services import Service
 from rayinfra.resources.units import Duration
 from rayinfra.resources.variables import Source, current_source, secrets_of
@@ -174,18 +178,27 @@ class Stack(Declared):
             )
 
     @overload
-    def logs(self, job: Job | Service | str, *, follow: Literal[False] = False) -> str: ...
+    def logs(
+        self, job: Job | Service | str, *, follow: Literal[False] = False, run: str | None = None
+    ) -> str: ...
     @overload
-    def logs(self, job: Job | Service | str, *, follow: Literal[True]) -> Iterator[str]: ...
-    def logs(self, job: Job | Service | str, *, follow: bool = False) -> str | Iterator[str]:
-        """A job's log, or a service's. With `follow`, its lines as they come, until it ends."""
+    def logs(
+        self, job: Job | Service | str, *, follow: Literal[True], run: str | None = None
+    ) -> Iterator[str]: ...
+    def logs(
+        self, job: Job | Service | str, *, follow: bool = False, run: str | None = None
+    ) -> str | Iterator[str]:
+        """A job's log, or a service's. With `follow`, its lines as they come, until it ends.
+
+        `run` is the name of a job's earlier run, or of a tick, as `history` gives it.
+        """
 
         def lines() -> Iterator[str]:
             with closing(self._open()) as backend:
-                if service := self._service_name(job):
+                if run is None and (service := self._service_name(job)):
                     yield from services.log_lines(backend, service, follow)
                     return
-                yield from logs.log_lines(backend, self.name, _job_address(job), follow)
+                yield from logs.log_lines(backend, self.name, _job_address(job), follow, run)
 
         return lines() if follow else "".join(f"{line}\n" for line in lines())
 
@@ -194,9 +207,37 @@ class Stack(Declared):
         with closing(self._open()) as backend:
             return output(backend, self.name, _job_address(job), key)
 
-    def cancel(self, job: Job | str) -> ResourceResult:
-        """Stop a job, and wait until it has ended. The next apply runs it again."""
+    def history(self, of: Job | Schedule | str | None = None) -> History:
+        """The runs of a job, the ticks of a schedule, or all of the stack's, newest first."""
+        with closing(self._open()) as backend:
+            address = None if of is None else address_of(of)
+            return stack_history(backend, self.name, self._graph, self._secrets, address)
+
+    def trigger(
+        self,
+        schedule: Schedule | str,
+        *,
+        at: Time | Iterable[Time] = (),
+        replace: bool = False,
+        detach: bool = False,
+        wait_timeout: Duration | None = None,
+        on_event: OnEvent | None = None,
+    ) -> History:
+        """Run a tick of an applied schedule: now, or for each time `at`. Returns those ticks.
+
+        One that has succeeded runs again only with `replace`, and one that failed goes on from
+        its failed jobs. Unless `detach`, it waits, and raises `JobFailedError` if one fails.
+        """
+        times = list(at) if isinstance(at, Iterable) and not isinstance(at, str) else [at]
+        address = f"schedule.{address_of(schedule).removeprefix('schedule.')}"
+        with self._step(Settings(wait_timeout=wait_timeout, on_event=on_event)) as step:
+            return trigger.trigger(step.at(address), self._secrets, times, replace, detach)
+
+    def cancel(self, job: Job | Schedule | str) -> ResourceResult:
+        """Stop a job, which the next apply runs again, or a schedule's ticks. It waits for that."""
         with self._step() as step:
+            if stopped := trigger.cancel_ticks(step, self._graph, address_of(job)):
+                return stopped
             return cancel.cancel(step.at(_job_address(job)))
 
     def forget(self, resource: Resource | str, *, lock_timeout: Duration = "1m") -> None:

@@ -12,10 +12,17 @@ from rayinfra.cli.output import log_text
 @file_argument
 @stack_option
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
+@click.option(
+    "--run", metavar="NAME", help="That of an earlier run or tick, as `history` names it."
+)
 @where_options
-def logs(where: Where, job: str, follow: bool) -> None:
+def logs(where: Where, job: str, follow: bool, run: str | None) -> None:
     """Print the logs of a service's replicas, or a job's log."""
     stack = where.stack()
-    lines = stack.logs(job, follow=True) if follow else stack.logs(job).split("\n")[:-1]
+    lines = (
+        stack.logs(job, follow=True, run=run)
+        if follow
+        else stack.logs(job, run=run).split("\n")[:-1]
+    )
     for line in without_ticks(lines):
         click.echo(log_text(line) if sys.stdout.isatty() else line, color=True)
