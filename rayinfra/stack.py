@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, overload
 
-from attrs import field, frozen
+from attrs import evolve, field, frozen
 
 from rayinfra import registry
 from rayinfra.applying import apply
@@ -17,6 +17,7 @@ from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyResult, ResourceResult
 from rayinfra.applying.step import Settings, Step
 from rayinfra.commands import cancel, connect, forget, logs, render, trigger
+from rayinfra.commands import detach as detaching
 from rayinfra.commands.history import stack_history
 from rayinfra.commands.output import output
 from rayinfra.commands.status import stack_status
@@ -116,12 +117,14 @@ class Stack(Declared):
         out: str | os.PathLike[str] | None = None,
         require_fit: bool = False,
         parallelism: int = 10,
+        detach: bool = False,
     ) -> Plan:
         """What apply would do. It writes nothing, but for the saved plan `out`.
 
-        With `require_fit`, what cannot start is a `PlanError`. `parallelism` is that of the apply.
+        With `require_fit`, what cannot start is a `PlanError`. `parallelism` and `detach` are
+        those of the apply.
         """
-        options = Options(_addresses(target), _addresses(replace), destroy)
+        options = Options(_addresses(target), _addresses(replace), destroy, detach=detach)
         with closing(self._open()) as backend:
             plan = self._planner(backend, options, Settings(parallelism), require_fit)()
         if out is not None:
@@ -141,12 +144,16 @@ class Stack(Declared):
         wait_timeout: Duration | None = None,
         on_event: OnEvent | None = None,
         require_fit: bool = False,
+        detach: bool = False,
     ) -> ApplyResult:
         """Carry out a plan, a saved plan, or else a new one. Raises `ApplyError` if a step fails.
 
         A plan that has gone stale is refused. `force` ends running work that is in the way.
+        With `detach`, the jobs are handed over to the target, which starts each in its turn.
         """
-        settings = Settings(parallelism, force, no_wait, lock_timeout, wait_timeout, on_event)
+        settings = Settings(
+            parallelism, force, no_wait, lock_timeout, wait_timeout, on_event, detach=detach
+        )
         if plan is None:
             options = Options(_addresses(target), _addresses(replace))
             return self._apply(options, settings, require_fit=require_fit)
@@ -337,7 +344,10 @@ class Stack(Declared):
         require_fit: bool = False,
     ) -> ApplyResult:
         with self._step(settings) as step:
+            options = evolve(options, detach=settings.detach)
             make_plan = self._planner(step.backend, options, settings, require_fit)
+            if settings.detach:
+                return detaching.apply(step, make_plan, approval)
             return apply.apply(step, STEPS, make_plan, approval)
 
     def _start_if_absent(self, cluster: Cluster | SharedCluster, on_event: OnEvent | None) -> None:

@@ -14,7 +14,7 @@ from rayinfra.lifecycle.live import JobState
 from rayinfra.planning.changes import Action
 from rayinfra.planning.plan import Plan, basis_of
 
-_UNDER_WAY = (JobState.QUEUED, JobState.PENDING, JobState.RUNNING)
+_UNDER_WAY = (JobState.WAITING, JobState.QUEUED, JobState.PENDING, JobState.RUNNING)
 
 
 def summarise(verb: str, outcome: str, plan: Plan | None, result: ApplyResult) -> None:
@@ -26,6 +26,9 @@ def summarise(verb: str, outcome: str, plan: Plan | None, result: ApplyResult) -
     detail = f" Jobs: {counts}." if counts else ""
     say(f"{verb} {outcome}.{detail}", "green" if outcome == "complete" else "red")
     going = [address for address, each in result.items() if each.state in _UNDER_WAY]
+    if plan and basis_of(plan).options.detach and going:
+        say("They go on by themselves. `rayinfra status` shows them, and `rayinfra apply` waits.")
+        going = []
     for label, addresses in (("Still under way", going), ("Not started", result.not_started)):
         if addresses:
             say(f"{label}: {', '.join(addresses)}")
@@ -58,6 +61,8 @@ def _continuation(plan: Plan, result: ApplyResult) -> Iterator[str]:
     for address in options.replace:
         if address in result.not_started:
             yield from ("--replace", address)
+    if options.detach:
+        yield "--detach"
     for name in ("auto_approve", "force", "parallelism", "lock_timeout", "wait_timeout"):
         if context.get_parameter_source(name) is click.core.ParameterSource.COMMANDLINE:
             value = context.params[name]

@@ -12,7 +12,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.results import ApplyError, ApplyResult, ResourceResult
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Steps
-from rayinfra.kinds.job import handing_over, submitting
+from rayinfra.kinds.job import handing_over, inputs, submitting
 from rayinfra.kinds.job.changes import KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.detaching import is_unfinished
 from rayinfra.kinds.job.waiting import job_result
@@ -44,7 +44,9 @@ def apply(step: Step, make_plan: Callable[[], Plan], approval: Approval | None) 
     def build(usual: Steps[Any, Any], step: Step, change: Planned) -> None:
         hurried = change.is_run or change.address in only_run_on
         if not isinstance(change, NewRun):
-            usual.build(evolve(step, settings=evolve(step.settings, no_wait=hurried)), change)
+            usual.build(
+                evolve(step, settings=evolve(step.settings, no_wait=hurried, detach=False)), change
+            )
         ready.add(change.address)
 
     def finish(result: ApplyResult) -> ApplyResult:
@@ -120,6 +122,8 @@ def _write(step: Step, change: RunChange, waiting: Waiting) -> Live:
     submitting.require_unchanged(change, change.stamp, record)
     try:
         with step.at(change.address).writing():
-            return hand_over(step.backend, change.stamp, waiting, record)
+            return hand_over(
+                step.backend, change.stamp, waiting, record, inputs.marks(change.stamp, change.job)
+            )
     except Gone as error:
         raise Conflict(str(error)) from error

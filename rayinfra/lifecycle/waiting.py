@@ -95,9 +95,15 @@ def outcome_of(record: Live) -> Outcome:
     return replace(outcome, state=JobState.SKIPPED) if outcome.message else outcome
 
 
-def hand_over(store: Store, stamp: Stamp, waiting: Waiting, record: Live | None) -> Live:
+def hand_over(
+    store: Store,
+    stamp: Stamp,
+    waiting: Waiting,
+    record: Live | None,
+    more: Mapping[str, str] | None = None,
+) -> Live:
     """Give `record`, as it was read, to a run. What has become of that run already stays so."""
-    marks = {**waiting.marks, **waiting.encode()}
+    marks = {**(more or {}), **waiting.marks, **waiting.encode()}
     if record is None or (outcome := Outcome.of_record(record)).name != stamp.name:
         return write_record(store, stamp, Outcome(stamp.name), record, marks)
     if known := Waiting.of(record):

@@ -72,6 +72,7 @@ class Row:
     # Ray runs on, although the job counts as ended.
     abandoned: bool = False
     log: str = ""
+    outputs: dict | None = None
     # A bundle's bytes.
     data: bytes = b""
 
@@ -139,10 +140,10 @@ class MemoryBackend:
             job.state = JobState.RUNNING
             self._touch(job)
 
-    def finish(self, name, state=JobState.SUCCEEDED, log=""):
+    def finish(self, name, state=JobState.SUCCEEDED, log="", outputs=None):
         with self._mutex:
             job = self.rows[JOB, name]
-            job.state, job.ended_at, job.log = state, self.now(), log
+            job.state, job.ended_at, job.log, job.outputs = state, self.now(), log, outputs
             self._touch(job)
 
     def collect(self):
@@ -304,6 +305,10 @@ class MemoryBackend:
     def log_tail(self, job):
         row = self.rows.get((JOB, job.name))
         return row.log if row else ""
+
+    def outputs(self, job):
+        row = self.rows.get((JOB, job.name))
+        return row and row.outputs
 
     def authorize(self, needs):
         pass

@@ -46,6 +46,9 @@ apply_options = stacked(
 @click.command()
 @file_argument
 @apply_options
+@click.option(
+    "--detach", is_flag=True, help="Hand all jobs over, to run in order with nobody waiting."
+)
 @require_fit_option
 @target_option
 @replace_option
@@ -58,7 +61,14 @@ def apply(where: Where, auto_approve: bool, as_json: bool, **options: Any) -> No
     elif auto_approve:
         carry_out("Apply", functools.partial(stack.apply, **options), as_json)
     else:
-        ask_first("Apply", stack, as_json, options, replace=options.pop("replace"))
+        ask_first(
+            "Apply",
+            stack,
+            as_json,
+            options,
+            replace=options.pop("replace"),
+            detach=options["detach"],
+        )
 
 
 def ask_first(
