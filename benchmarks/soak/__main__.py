@@ -1,4 +1,4 @@
-"""Apply, destroy and kill several stacks at random, while the API server restarts."""
+"""Apply, destroy and kill several stacks at random, under admission and other faults."""
 
 import argparse
 import random
@@ -8,16 +8,20 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import sandboxing
-from benchmarks.soak import chaos, evidence, settling, verdict
+from benchmarks.soak import chaos, evidence, settling
 from benchmarks.soak.projects import JOBS, Project
+from benchmarks.soak.scheduled import Scheduled
+from benchmarks.soak.served import Served
 from tests.sandbox.kubectl import Kubectl
 from tests.sandbox.layout import Mode
+from tests.support import admission
 
 
 def main():
     parser = argparse.ArgumentParser(prog="scripts/benchmark soak", description=__doc__)
     parser.add_argument("--minutes", type=float, default=15, help="before settling (default: 15)")
     parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="of the choices")
+    parser.add_argument("--no-restarts", action="store_true", help="of the API server")
     options = parser.parse_args()
     if not sandboxing.is_inside(Mode.FULL):
         return sandboxing.run(Mode.FULL, "benchmarks.soak", *sys.argv[1:])
@@ -25,25 +29,40 @@ def main():
     folder = Path(tempfile.mkdtemp(prefix="rayinfra-soak-"))
     print(f"Seed {options.seed}. Each command's output is kept in {folder}", flush=True)
     (folder / "evidence").mkdir()
-    with Kubectl.in_new_namespace() as kubectl:
-        projects = [Project(name, folder, kubectl.namespace) for name in JOBS]
-        restarts = chaos.run(projects, options.minutes * 60, options.seed)
+    with (
+        Kubectl.in_new_namespace() as kubectl,
+        admission.mutating(namespace := kubectl.namespace, admission.sidecar()),
+    ):
+        served, scheduled = Served(folder, namespace), Scheduled(folder, namespace)
+        projects = [Project(name, folder, namespace, jobs) for name, jobs in JOBS.items()]
+        projects += [served, scheduled]
+        for project in projects:
+            project.prepare(kubectl)
+        seconds, restarts = options.minutes * 60, not options.no_restarts
+        counts, surplus = chaos.run(projects, kubectl, seconds, options.seed, restarts)
         violations = settling.settle(projects, kubectl, folder)
     runs = evidence.read(folder / "evidence")
+    commands = [command for project in projects for command in project.commands]
+    violations += [f"a pool of one had another cluster: {name}" for name in sorted(surplus)]
+    violations += [
+        f"rayinfra crashed: see {command.log}" for command in commands if command.crashed
+    ]
     for project in projects:
-        violations += verdict.violations(project, runs)
-    _summarise([c for project in projects for c in project.commands], restarts, runs, violations)
+        violations += project.violations(runs)
+    counts.update({"ticks": len(scheduled.ticks), "requests answered": served.answered})
+    _summarise(commands, counts, runs, violations)
     return int(bool(violations))
 
 
-def _summarise(commands, restarts, runs, violations):
+def _summarise(commands, other_counts, runs, violations):
     verbs = Counter(command.verb for command in commands)
     counts = {
         "applies": verbs["apply"],
+        "detached applies": sum("--detach" in command.flags for command in commands),
         "destroys": verbs["destroy"],
         "commands that succeeded": sum(command.code == 0 for command in commands),
         "commands killed": sum(command.killed for command in commands),
-        "API server restarts": restarts,
+        **other_counts,
         "jobs run": len(runs),
         "violations": len(violations),
     }

@@ -1,9 +1,12 @@
-"""The random part: one user for each stack, and an API server that keeps being killed."""
+"""The random part: one user for each stack, while the API server and the reaper are killed."""
 
 import random
+import re
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from benchmarks.traffic import REAPER
 from tests.sandbox.control_plane import restart_api_server
 
 # Each round ends with a lull of all users, about as long as a killed apply's hold and the idle TTL
@@ -11,33 +14,51 @@ from tests.sandbox.control_plane import restart_api_server
 _ROUND_SECONDS, _LULL_SECONDS = 300, 80
 
 
-def run(projects, seconds, seed):
-    """Returns how often the API server was restarted."""
-    deadline = time.time() + seconds
-    with ThreadPoolExecutor(len(projects)) as pool:
+def run(projects, kubectl, seconds, seed, restarts):
+    """Returns how often each thing happened, and the names of shared clusters beyond the first."""
+    deadline, counts = time.time() + seconds, Counter()
+    # With no grace, a new reaper may start before the old one has ended.
+    end_reaper = "delete", "pods", REAPER, "--force", "--grace-period=0"
+    faults = {"reapers killed": lambda: kubectl(*end_reaper, check=False)}
+    if restarts:
+        faults["API server restarts"] = restart_api_server
+    with ThreadPoolExecutor(len(projects) + len(faults)) as pool:
         users = [
             pool.submit(_use, project, deadline, random.Random(f"{seed} {project.name}"))
             for project in projects
         ]
-        restarts = _restart_now_and_then(deadline, random.Random(seed))
-        for user in users:
-            user.result()
-    return restarts
+        done = {
+            what: pool.submit(_now_and_then, fault, deadline, random.Random(f"{seed} {what}"))
+            for what, fault in faults.items()
+        }
+        surplus = set()
+        while time.time() < deadline:
+            names = kubectl("get", "rayclusters", "--output=name", check=False)
+            surplus.update(re.findall(r"shared-\w+-[1-9]\d*", names))
+            time.sleep(5)
+        counts["commands started during an older apply"] = sum(user.result() for user in users)
+        counts.update({what: times.result() for what, times in done.items()})
+    return counts, surplus
 
 
-def _restart_now_and_then(deadline, chance):
-    restarts = 0
+def _now_and_then(fault, deadline, chance):
+    times = 0
     while time.time() + (pause := chance.uniform(40, 110)) < deadline:
         time.sleep(pause)
-        restart_api_server()
-        restarts += 1
-    return restarts
+        fault()
+        times += 1
+    return times
 
 
 def _use(project, deadline, chance):
-    began = time.time()
+    began, overtakes = time.time(), 0
     while time.time() < deadline:
         commands = _start_something(project, chance)
+        older = [command for command in commands if command.verb == "apply"]
+        # Only once each has read its files and taken the lock is it certain which is the older.
+        if older and chance.random() < 0.25 and all(c.until_under_way(deadline) for c in older):
+            commands += _overtake(project, chance)
+            overtakes += 1
         # The earliest kill comes first, so that each comes on time.
         kills = sorted(min(time.time() + _lifetime(chance), deadline) for _ in commands)
         for command, kill_at in zip(commands, kills, strict=True):
@@ -47,15 +68,24 @@ def _use(project, deadline, chance):
         if left_of_round < _LULL_SECONDS:
             pause += left_of_round
         time.sleep(max(0, min(pause, deadline - time.time())))
+    return overtakes
 
 
 def _start_something(project, chance):
-    if project.commands and chance.random() < 0.15:
+    if project.commands and not project.stays and chance.random() < 0.15:
         return [project.start("destroy", "--auto-approve")]
-    if chance.random() < 0.3:
-        project.edit(chance.choice(list(project.jobs)))
-    flags = ["--auto-approve", *["--no-wait"] * (chance.random() < 0.15)]
-    return [project.start("apply", *flags) for _ in range(chance.choice([1, 1, 1, 2]))]
+    if chance.random() < project.edit_chance:
+        project.edit(chance.choice(list(project.versions)))
+    flags = [chance.choice(project.flags)] if project.flags and chance.random() < 0.4 else []
+    copies = chance.choice([1, 1, 1, 2])
+    return [project.start("apply", "--auto-approve", *flags) for _ in range(copies)]
+
+
+def _overtake(project, chance):
+    if not project.stays and chance.random() < 0.3:
+        return [project.start("destroy", "--auto-approve")]
+    project.edit(chance.choice(list(project.versions)))
+    return [project.start("apply", "--auto-approve")]
 
 
 def _lifetime(chance):

@@ -12,7 +12,7 @@ class Command:
     """It runs in the folder of `log`."""
 
     def __init__(self, verb, flags, log):
-        self.verb, self.log, self.code = verb, log, None
+        self.verb, self.flags, self.log, self.code = verb, flags, log, None
         self.began, self.ended = time.time(), None
         with log.open("w") as output:
             print(f"{self.began:.2f} rayinfra {verb}", *flags, file=output, flush=True)
@@ -35,6 +35,18 @@ class Command:
         with self.log.open("a") as output:
             print(f"\n{self.ended:.2f} exit code {self.code}", file=output)
         return self.code == 0
+
+    def until_under_way(self, deadline):
+        """Whether it has begun its steps, and is still running."""
+        while self._process.poll() is None and time.time() < deadline:
+            if re.search(r"(?m)^\w+\.[\w-]+: ", self.log.read_text()):
+                return True
+            time.sleep(0.2)
+        return False
+
+    @property
+    def output(self):
+        return "\n".join(self.log.read_text().splitlines()[1:-1])
 
     @property
     def killed(self):

@@ -1,15 +1,16 @@
-"""The soak's stacks. Between them they keep at most three Ray heads, and no workers."""
+"""The soak's stacks of jobs. Between them they keep at most three Ray heads, and no workers."""
 
 from typing import NamedTuple
 
 from benchmarks import stacks
-from benchmarks.soak import evidence
+from benchmarks.soak import evidence, verdict
 from benchmarks.soak.commands import Command
 from rayinfra import Cluster, DeleteCluster, DeleteJob, Deletion, Job, SharedCluster, Stack
 from rayinfra_kuberay import KubeRay
 from tests.support import specs
 
 IDLE_TTL_SECONDS = 10
+COMMAND_SECONDS = 360
 
 
 class Outline(NamedTuple):
@@ -44,7 +45,7 @@ JOBS = {
 def build(name, namespace, evidence_folder, versions):
     spec = _spec_that_mounts(evidence_folder)
     clusters = {
-        "shared": SharedCluster("pool", spec, idle_ttl=IDLE_TTL_SECONDS),
+        "shared": pool(evidence_folder),
         "named": Cluster("named", spec),
         "own": spec,
     }
@@ -62,6 +63,10 @@ def build(name, namespace, evidence_folder, versions):
     return Stack(name, list(jobs.values()), KubeRay(namespace=namespace))
 
 
+def pool(evidence_folder):
+    return SharedCluster("pool", _spec_that_mounts(evidence_folder), idle_ttl=IDLE_TTL_SECONDS)
+
+
 def _spec_that_mounts(folder):
     (container,) = specs.head().pod_template["spec"]["containers"]
     pod = {
@@ -74,33 +79,50 @@ def _spec_that_mounts(folder):
 class Project:
     """One stack's files, and the commands that were run on them."""
 
-    def __init__(self, name, soak_folder, namespace):
-        self.name, self.jobs, self.commands = name, JOBS[name], []
-        self.versions = dict.fromkeys(self.jobs, 1)
-        self._folder, self._namespace = soak_folder / name, namespace
+    builder = staticmethod(build)
+    # It is destroyed only at the end.
+    stays = False
+    # Now and then an apply gets one of these.
+    flags, destroy_flags = ("--no-wait", "--detach", "--detach"), ()
+    edit_chance = 0.3
+
+    def __init__(self, name, soak_folder, namespace, jobs, editable=()):
+        self.name, self.jobs, self.commands = name, jobs, []
+        self.versions = dict.fromkeys([*jobs, *editable], 1)
+        self.folder, self._namespace = soak_folder / name, namespace
         self._evidence_folder = str(soak_folder / "evidence")
-        self._folder.mkdir()
+        self.folder.mkdir()
         self._write()
+
+    def prepare(self, kubectl):
+        """Before the chaos."""
+
+    def conclude(self):
+        """Between the last apply and the last destroy. Returns violations."""
+        return []
+
+    def violations(self, all_runs):
+        return verdict.violations(self, all_runs)
 
     def edit(self, job):
         self.versions[job] += 1
         self._write()
 
     def start(self, verb, *flags):
-        log = self._folder / f"{len(self.commands):03}-{verb}.log"
+        log = self.folder / f"{len(self.commands):03}-{verb}.log"
         self.commands.append(Command(verb, flags, log))
         return self.commands[-1]
 
     def _write(self):
         for job, outline in self.jobs.items():
             if outline.has_code:
-                (self._folder / job).mkdir(exist_ok=True)
-                (self._folder / job / "version").write_text(f"{self.versions[job]}\n")
+                (self.folder / job).mkdir(exist_ok=True)
+                (self.folder / job / "version").write_text(f"{self.versions[job]}\n")
         source = stacks.source(
-            build,
+            self.builder,
             name=self.name,
             namespace=self._namespace,
             evidence_folder=self._evidence_folder,
             versions=self.versions,
         )
-        (self._folder / "infra.py").write_text(source)
+        (self.folder / "infra.py").write_text(source)

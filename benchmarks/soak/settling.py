@@ -5,16 +5,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.soak.commands import Command
-from benchmarks.soak.projects import IDLE_TTL_SECONDS
+from benchmarks.soak.projects import COMMAND_SECONDS, IDLE_TTL_SECONDS
 from rayinfra.lifecycle.claims import HOLD_SECONDS
 from rayinfra.lifecycle.sweep import BUNDLE_GRACE_SECONDS
 from tests.sandbox.waiting import wait_for
 
-_COMMAND_SECONDS = 360
 _SLACK_SECONDS = 60
 _KINDS = (
-    "rayclusters,rayjobs,pods,jobs,deployments,replicasets,services,configmaps,secrets,"
-    "roles,rolebindings,serviceaccounts"
+    "rayclusters,rayjobs,rayservices,pods,jobs,deployments,replicasets,services,"
+    "configmaps,secrets,roles,rolebindings,serviceaccounts"
 )
 _MADE_BY_KUBERNETES = {"configmap/kube-root-ca.crt", "serviceaccount/default"}
 _REAPER = "rayinfra-reaper"
@@ -45,16 +44,20 @@ def settle(projects, kubectl, folder):
 
 
 def _apply_and_destroy(project):
-    violations = []
-    for verb in ("apply", "destroy"):
-        # Either is rightly refused while a job from before an edit still runs.
-        deadline = time.time() + _COMMAND_SECONDS
-        while not (command := project.start(verb, "--auto-approve")).finish(deadline):
-            if time.time() + 10 > deadline:
-                violations.append(f"the last {verb} never succeeded: see {command.log}")
-                break
-            time.sleep(5)
-    return violations
+    violations = _insist(project, "apply")
+    if not (plan := project.start("plan", "--detailed-exitcode")).finish(time.time() + 60):
+        violations.append(f"the plan after the last apply is not empty: see {plan.log}")
+    return violations + project.conclude() + _insist(project, "destroy", *project.destroy_flags)
+
+
+def _insist(project, verb, *flags):
+    """Either verb is rightly refused while a job from before an edit, or a tick, still runs."""
+    deadline = time.time() + COMMAND_SECONDS
+    while not (command := project.start(verb, "--auto-approve", *flags)).finish(deadline):
+        if time.time() + 10 > deadline:
+            return [f"the last {verb} never succeeded: see {command.log}"]
+        time.sleep(5)
+    return []
 
 
 def _until_gone(kubectl, seconds, counts):

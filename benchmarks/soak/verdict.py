@@ -9,7 +9,7 @@ def violations(project, all_runs):
         for job in project.jobs
     }
     destroys = [command for command in project.commands if command.verb == "destroy"]
-    found = [f"rayinfra crashed: see {c.log}" for c in project.commands if c.crashed]
+    found = []
     for job, outline in project.jobs.items():
         found += [f"cut short: {run}" for run in runs[job] if run.end is None]
         for earlier, later in pairwise(runs[job]):
