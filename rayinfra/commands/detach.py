@@ -103,6 +103,7 @@ def _hand_over(step: Step, changes: Sequence[RunChange]) -> dict[str, ResourceRe
                 step.settings.parallelism,
                 [now, position],
                 handing_over.named_cluster(change),
+                handing_over.referred_to(step, change),
                 change.declaration(),
                 marks={} if kept else {WHY: step.events.mask(change.reason), APPLIED_BY: by},
                 earlier=[] if kept else [job.name for job in change.runs.jobs],

@@ -13,6 +13,7 @@ from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SCHEDULE, SETTLED, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.planner import look
 from rayinfra.planning.admitted import ADMITTED
 from rayinfra.planning.context import Context
@@ -28,6 +29,11 @@ def forget(step: Step, graph: Graph, address: str) -> None:
         if address not in (held := {*context.owned, *context.claims}):
             hint = "" if address in graph.resources else f" {suggest(address, held)}"
             raise PlanError(f"stack {step.stack} owns nothing at {address}.{hint}")
+        if any(map(Waiting.of, context.owned.get(address, ()))):
+            raise PlanError(
+                f"{address} has been handed over, and only its record says what is left to do. "
+                f"Forget it once it has ended, or after `rayinfra cancel {address}`."
+            )
         return context
 
     checked()  # so that a mistake writes nothing

@@ -19,10 +19,11 @@ from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live
 from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.plan import HOLDS_DATA, busy_error
-from rayinfra.protocols import Backend, references_of
+from rayinfra.protocols import Backend, Delegating, references_of
 from rayinfra.resources.manifests import CLAIM
 from rayinfra.resources.references import Reference, address_of_reference, foundations
 
@@ -139,4 +140,11 @@ def _work(
         unfinished = not job.job.state.finished and job.job.cluster not in covered
         if unfinished and _uses(backend, job, reference):
             work.append(f"job {job.name} {verb} it, and is {job.job.state}")
+    for record in backend.waiting() if isinstance(backend, Delegating) else ():
+        # Those of the stack itself are withdrawn first.
+        owner, waiting = record.stamp, Waiting.of(record)
+        if owner and waiting and owner.stack != stack and list(reference) in waiting.refers:
+            work += [f"{owner.address} of stack {owner.stack} {verb} it, and is waiting"] * (
+                not waiting.started
+            )
     return work

@@ -49,6 +49,7 @@ def begin(
             parallelism,
             [now, position],
             job.cluster,
+            job.refers,
             env=env or {},
             outputs={
                 source: given.get(source) for source, _ in job.inputs.values() if source not in keys

@@ -44,6 +44,7 @@ class JobTemplate:
     # The name of the cluster that it runs on, or else the address of a pool. Neither if its own.
     cluster: str = ""
     pool: str = ""
+    refers: Sequence[Sequence[str]] = ()
     # Values to keep out of a refusal that quotes them.
     secrets: Sequence[str] = field(default=(), repr=False)
     marks: Mapping[str, str] = field(default_factory=dict)

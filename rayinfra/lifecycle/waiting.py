@@ -37,6 +37,8 @@ class Waiting:
     turn: Sequence[float] = ()
     # The cluster to keep for it, unless that is its own or a shared one.
     cluster: str = ""
+    # The kind and name of each object that its pods will need: claims, Secrets and the like.
+    refers: Sequence[Sequence[str]] = ()
     # A digest of what was declared, by which a plan sees an edit.
     declared: str = ""
     env: Mapping[str, str] = field(default_factory=dict)

@@ -142,5 +142,8 @@ class KeptRun(RunChange):
         recorded = record and Outcome.of_record(record).state is JobState.SUCCEEDED
         return not recorded or owes_outputs(self.live, record)
 
+    def data(self) -> Mapping[str, Any]:
+        return {**super().data(), "state": self.runs.outcome and self.runs.outcome.state}
+
     def builds(self, used: bool) -> bool:
         return super().builds(used) or self.unrecorded

@@ -10,11 +10,12 @@ from rayinfra.kinds.job.overtaking import RETRIES_NOTE, prerequisites
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.lifecycle.live import RECORD, WAITING, JobState
 from rayinfra.lifecycle.records import stamp_of
-from rayinfra.lifecycle.waiting import outcome_of
+from rayinfra.lifecycle.waiting import Waiting, outcome_of
 from rayinfra.planning.changes import Action, Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import TIMEOUT, Backend
+from rayinfra.resources.references import address_of_reference
 
 _UNCHANGING = (Action.NO_OP, Action.REUSE)
 
@@ -31,7 +32,13 @@ def with_waiting_runs(
     for record in context.snapshot.all(RECORD):
         unplanned = WAITING in record.marks and stamp_of(record).address not in planned
         if unplanned and outcome_of(record).state is JobState.WAITING:
-            for need in stamp_of(record).depends_on:
+            waiting = Waiting.of(record)
+            refers = (
+                (address_of_reference((kind, name)) for kind, name in waiting.refers)
+                if waiting
+                else ()
+            )
+            for need in {*stamp_of(record).depends_on, *refers}:
                 left_out[need].append(record)
 
     def overtaking(change: Planned) -> Planned:

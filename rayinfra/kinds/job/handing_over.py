@@ -18,7 +18,7 @@ from rayinfra.lifecycle.templates import JobTemplate, Pool, Templates
 from rayinfra.planning.admission import marks_after
 from rayinfra.planning.admitted import Admitted
 from rayinfra.planning.secrets import Secrets
-from rayinfra.protocols import Backend, Delegating, Rendered
+from rayinfra.protocols import Backend, Delegating, Rendered, references_of
 from rayinfra.resources.clusters import ClusterSpec, SharedCluster
 from rayinfra.resources.outputs import Output
 
@@ -75,6 +75,14 @@ def named_cluster(change: RunChange) -> str:
     return "" if isinstance(cluster, ClusterSpec | SharedCluster) else cluster.name
 
 
+def referred_to(step: Step, change: RunChange) -> list[list[str]]:
+    """What its pods, and those of the cluster that it runs on, cannot start without."""
+    bodies = (change.rendered.body, change.submission.cluster_body or {})
+    found = {each for body in bodies for each in references_of(step.backend.dialect, body)}
+    code = change.submission.bundle
+    return sorted([kind, name] for kind, name in found if not (code and name.startswith(code)))
+
+
 def _template(step: Step, change: RunChange, size: int) -> JobTemplate:
     job, backend = change.job, step.backend
     rendered = backend.dialect.render_job(job, evolve(change.submission, bundle_size=size))
@@ -89,6 +97,7 @@ def _template(step: Step, change: RunChange, size: int) -> JobTemplate:
         {name: [v.address, v.key] for name, v in env.items() if isinstance(v, Output)},
         cluster=named_cluster(change),
         pool=shared.address if shared else "",
+        refers=referred_to(step, change),
         secrets=sorted(value for value in secrets if step.events.mask(value) != value),
         marks=_foreseen(step, change.rendered),
     )

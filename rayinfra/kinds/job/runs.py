@@ -65,4 +65,10 @@ def submitted_runs(backend: Backend, stack: str, address: str) -> Runs:
             f"{address} has not been submitted by stack {stack} on "
             f"{backend.target.description}. `rayinfra status` lists its jobs."
         )
+    if found.job is None and found.outcome.state in (JobState.WAITING, JobState.SKIPPED):
+        why = f" ({found.outcome.message})" if found.outcome.message else ""
+        raise PlanError(
+            f"{address} has not started: it is {found.outcome.state}{why}. `rayinfra apply` "
+            "waits for it, or runs it, and shows its log."
+        )
     return found
