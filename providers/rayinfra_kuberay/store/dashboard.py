@@ -46,7 +46,8 @@ def ask_directly(
     host: str, port: int, method: str, path: str, headers: Mapping[str, str]
 ) -> Response:
     connection = http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
-    return exchange(connection, method, path, None, headers)
+    # An older Ray fails without a user agent.
+    return exchange(connection, method, path, None, {"User-Agent": "rayinfra", **headers})
 
 
 class Dashboards:
