@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -26,7 +26,7 @@ from rayinfra.history import History
 from rayinfra.kinds.service import access as services
 from rayinfra.kinds.table import PLANNING, STEPS
 from rayinfra.planner import Planner
-from rayinfra.planning import saved
+from rayinfra.planning import saved, stack_labels
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import PlanError
@@ -66,12 +66,14 @@ class Stack(Declared):
     """Holds what it lists and whatever that refers to. Without a provider, it runs locally.
 
     `root` is the base of relative paths: by default the stack file's folder, else the current one.
+    `labels` go on all that it owns, and on the pods of the clusters that it makes.
     """
 
     name: str
     resources: Sequence[Resource] = ()
     provider: Provider | None = None
     root: str | os.PathLike[str] | None = field(default=None, kw_only=True)
+    labels: Mapping[str, str] = field(factory=dict, kw_only=True, hash=False)
     _source: Source | None = field(init=False, factory=current_source, repr=False, eq=False)
     _graph: Graph = field(init=False, repr=False, eq=False)
 
@@ -84,19 +86,20 @@ class Stack(Declared):
             resources=checks.sequence(checks.instance(*(kind.resource for kind in PLANNING))),
             provider=optional(_provider),
             root=optional(checks.instance(str, os.PathLike)),
+            labels=stack_labels.checked,
         )
         object.__setattr__(self, "root", base / (self.root or "."))
-        object.__setattr__(self, "_graph", Graph(self.resources))
+        object.__setattr__(self, "_graph", Graph(self.resources, self.labels))
         if self._source:
             self._source.held.update(self._graph.resources)
 
     @property
     def all_resources(self) -> list[Resource]:
         """What it lists and whatever that refers to, each after all that it depends on."""
-        return list(self._graph.resources.values())
+        return [self._graph.declared[address] for address in self._graph.resources]
 
     def __getitem__(self, address: str) -> Resource:
-        resources = self._graph.resources
+        resources = self._graph.declared
         if address not in resources:
             hint = suggest(str(address), resources)
             raise KeyError(f"stack {self.name} holds no {address}. {hint}")

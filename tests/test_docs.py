@@ -1,6 +1,7 @@
 """The docs' Python runs, and what they link to and cite exists."""
 
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,10 @@ from pathlib import Path
 import pytest
 
 import rayinfra
+from rayinfra.cli.commands.apply import apply
+from rayinfra.cli.commands.plan import plan as plan_command
+from tests import readme_picture
+from tests.sandbox.tools import ACTIONLINT_PREFIX
 from tests.support import cli
 from tests.support.targets import make_target
 
@@ -15,6 +20,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # This page's example applies its stack. The others only declare one.
 STARTS_RAY = ROOT / "docs" / "commands.md"
+REVIEWING = ROOT / "docs" / "reviewing.md"
 
 
 def blocks(page, language):
@@ -66,3 +72,35 @@ def test_links_and_cited_tests_exist(page):
         ]
     for path in re.findall(r"`(tests/[\w/.*]+)`", text):
         assert list(ROOT.glob(path.rstrip("/"))), path
+
+
+def test_the_policy_test_fails_when_a_cluster_has_no_ttl(tmp_path, monkeypatch):
+    stack_file, policy = blocks(REVIEWING, "python")
+    names = {}
+    exec(policy, names)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "infra.py").write_text(stack_file)
+    names["test_every_cluster_expires"]()
+    (tmp_path / "infra.py").write_text(stack_file.replace(', idle_ttl="1h"', ""))
+    with pytest.raises(AssertionError):
+        names["test_every_cluster_expires"]()
+
+
+def test_actionlint_accepts_the_workflow_and_rayinfra_its_flags(kubernetes):
+    (workflow,) = blocks(REVIEWING, "yaml")
+
+    def lint(text):
+        command = [ACTIONLINT_PREFIX / "bin" / "actionlint", "-"]
+        return subprocess.run(command, input=text, capture_output=True, text=True).stdout
+
+    assert lint(workflow) == ""
+    assert "event_nam" in lint(workflow.replace("event_name", "event_nam"))
+    for command in (plan_command, apply):
+        (flags,) = re.findall(rf"rayinfra {command.name} ([^>\n]*)", workflow.replace("\\\n", ""))
+        assert command.make_context(command.name, shlex.split(flags)).params["require_fit"]
+
+
+def test_the_readmes_picture_is_what_a_plan_prints(kubernetes):
+    assert "](docs/plan.svg)" in PAGES[0].read_text().partition("\n## ")[0]
+    made = readme_picture.svg(readme_picture.terminal_text())
+    assert readme_picture.PICTURE.read_text() == made, "run scripts/picture"

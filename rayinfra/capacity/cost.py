@@ -102,7 +102,8 @@ class Prices:
 
 def _money(amount: Decimal) -> str:
     """What costs anything never shows as 0.00."""
-    return f"{amount:,.{max(2, 1 - amount.adjusted()) if amount else 2}f}"
+    whole, _, part = f"{amount:,.{max(2, 1 - amount.adjusted())}f}".partition(".")
+    return f"{whole}.{part.rstrip('0'):0<2}"
 
 
 def price(demands: Iterable[Demand], prices: Prices, now: bool = False) -> Cost:

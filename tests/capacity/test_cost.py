@@ -41,7 +41,7 @@ def test_a_jobs_own_cluster_is_priced_while_it_runs(world):
     text, cost = priced(world, cluster(), job("next", depends_on=[first], submitter=free))
     assert "# costs 2.16 USD an hour" in text
     assert "while it runs" in text
-    assert "Cost: 0.00 -> 2.22 USD an hour, and 0.060 once its jobs have ended." in text
+    assert "Cost: 0.00 -> 2.22 USD an hour, and 0.06 once its jobs have ended." in text
     assert ends(cost["after_jobs_end"]) == (HEAD, HEAD)
 
 

@@ -5,12 +5,14 @@ import random
 import secrets
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import pytest
 
 from rayinfra import Cluster, ClusterSpec, Head, Job, SharedCluster, Stack, Submitter, WorkerGroup
 from rayinfra.capacity.amounts import number, read_amounts
 from rayinfra_kuberay import KubeRay
+from tests.e2e.test_least_privilege import as_user
 from tests.planning.declare import IMAGE
 from tests.safety.server import NAMESPACES, Server
 from tests.sandbox.waiting import wait_for
@@ -203,3 +205,18 @@ def test_nodes_prices_and_a_quota_that_requires_sizes_are_read(new_server):
     assert "Cost: 0.00 -> 250.00 EUR an hour." in text
     assert "head: a pod needs 500 CPUs, and the largest node for it has 32." in text
     assert "ResourceQuota team refuses it: container ray-head has no memory limit" in text
+
+
+def test_the_released_role_plans_unchecked_and_the_published_one_checks(kubectl, tmp_path):
+    kubectl("apply", "--filename", Path(__file__).parents[1] / "formats" / "v1" / "roles.yaml")
+    kubectl("create", "quota", "team", "--hard=cpu=1")
+    kubectl("create", "configmap", "rayinfra-prices", "--from-literal=cpu=2")
+    declared = Stack("demo", [cluster("c")], as_user(kubectl, "rayinfra-plan", tmp_path))
+    assert str(declared.plan(require_fit=True)).splitlines()[-2:] == [
+        "Cost: 0.00 -> 4.00 an hour. Unpriced: memory.",
+        "Fit: not checked against LimitRanges, ResourceQuotas and nodes (you may not list them).",
+    ]
+    for role in KubeRay().roles():
+        kubectl("apply", "--filename=-", input=role)
+    wait_for(lambda: fit(declared), "the new Role to hold")
+    assert "Fit: not checked against nodes (you" in str(declared.plan())

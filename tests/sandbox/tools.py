@@ -26,6 +26,7 @@ CONDA_PACKAGES = [
     "etcd=3.4.16",
     "coredns=1.8.4",
 ]
+ACTIONLINT_VERSION = "1.7.12"
 CONTROL_PLANE_DEBIAN_PACKAGES = ["iproute2", "openssl"]
 NODE_DEBIAN_PACKAGES = [
     "busybox-static",
@@ -40,6 +41,7 @@ NODE_DEBIAN_PACKAGES = [
 KUBERNETES_PREFIX = CACHE / f"kubernetes-{KUBERNETES_VERSION}"
 OPERATOR_FOLDER = CACHE / f"kuberay-operator-{OPERATOR_VERSION}"
 CRD_FOLDER = CACHE / f"kuberay-crds-{OPERATOR_VERSION}"
+ACTIONLINT_PREFIX = CACHE / f"actionlint-{ACTIONLINT_VERSION}"
 KUEUE_FOLDER = CACHE / f"kueue-{KUEUE_VERSION}"
 
 
@@ -56,6 +58,7 @@ def install(mode):
         if mode is Mode.FULL:
             debian_packages = debian_packages + NODE_DEBIAN_PACKAGES
             installs.append(pool.submit(install_once, OPERATOR_FOLDER, _build_operator))
+            installs.append(pool.submit(install_once, ACTIONLINT_PREFIX, _install_actionlint))
             installs += [pool.submit(python.install) for python in pythons.ALL]
             if KUEUE_VERSION:
                 installs.append(pool.submit(install_once, KUEUE_FOLDER, _build_kueue))
@@ -83,6 +86,10 @@ def _require_go():
 
 def _install_kubernetes(folder):
     conda_create(folder, *CONDA_PACKAGES)
+
+
+def _install_actionlint(folder):
+    conda_create(folder, f"actionlint={ACTIONLINT_VERSION}")
 
 
 def _copy_manifests(module, source, folder):
