@@ -53,6 +53,7 @@ class KubeRayDialect:
     code_limit: int = bundles.CODE_LIMIT
     platform: str = "KubeRay"
     resolves_secrets_itself: bool = True
+    collects_outputs: bool = True
     documents: equivalence.Documents = lambda _: {}
 
     @classmethod

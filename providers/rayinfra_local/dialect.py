@@ -52,6 +52,7 @@ class LocalDialect:
     platform = "Ray"
     sweeper = "the supervisor"
     resolves_secrets_itself = False
+    collects_outputs = True
 
     @property
     def services(self) -> LocalServices:

@@ -55,7 +55,10 @@ class Store(Protocol):
         """The last lines of a job's log; empty if it has none."""
 
     def outputs(self, job: Live) -> Mapping[str, Any] | None:
-        """What a job that declares outputs wrote before it succeeded; None if that is lost."""
+        """What a job that declares outputs wrote before it succeeded; None if that is lost.
+
+        Asked only if the dialect has a true `collects_outputs`.
+        """
 
     def announce(self, live: Live, reason: str, message: str) -> None:
         """Tell whoever watches the object why it was changed or deleted. Never raises."""

@@ -57,6 +57,8 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
         return _keep(context, job, runs, ignored)
 
     _require_cluster(context, job)
+    if job.outputs and not getattr(context.dialect, "collects_outputs", False):
+        raise DeclarationError("its provider does not collect outputs. Remove them, or upgrade it.")
     while job.address in context.options.replace and _is_taken(context, job, run):
         run = replace(run, serial=run.serial + 1)
     run = replace(run, bundle=bundle_name(context.stack, code) if code else "")

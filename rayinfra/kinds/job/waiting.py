@@ -22,6 +22,7 @@ from rayinfra.protocols import Obstacle
 _STOP_SECONDS = 120
 _TAIL_LINES = 100
 _LOG_END_SECONDS = 15
+_SKIPPED = "[rayinfra] Lines may be missing here: the job has ended, and this is its log's end."
 # Only the job's log says that a task can never be scheduled.
 _INFEASIBLE = re.compile(
     r"No available node types can fulfill (?:resource requests?|cluster constraint|placement group)"
@@ -153,7 +154,7 @@ class _Log:
     def __init__(self, step: Step, job: Live) -> None:
         self._step = step
         self._lines: deque[str] = deque(maxlen=_TAIL_LINES)
-        self._whole = False
+        self._whole = self._cut = False
         self.stop = threading.Event()
         self._thread = threading.Thread(target=self._stream, args=(job,), daemon=True)
         if step.settings.on_event:
@@ -163,7 +164,7 @@ class _Log:
         step, told = self._step, set()
         try:
             for line in without_ticks(step.backend.logs(job, self.stop)):
-                if step.events.interrupted.is_set():
+                if self._cut or step.events.interrupted.is_set():
                     return
                 self._lines.append(line)
                 step.emit(EventKind.LOG, line)
@@ -183,7 +184,11 @@ class _Log:
             self._thread.join(_LOG_END_SECONDS)
         if self._whole:
             return "".join(f"{line}\n" for line in self._lines)
+        self._cut = self._thread.is_alive()
         try:
-            return self._step.backend.log_tail(job)
+            tail = self._step.backend.log_tail(job)
         except ProviderError:
             return ""
+        for line in (_SKIPPED, *tail.splitlines()) if self._cut else ():
+            self._step.emit(EventKind.LOG, line)
+        return tail
