@@ -85,3 +85,9 @@ def test_a_hint_carries_what_the_user_gave(printed, command, hint, expected):
 def test_a_line_of_a_log_stays_as_it_is(printed):
     message = "job.a | try `rayinfra status`\n  | try `rayinfra status`"
     assert printed("plan -n x", message) == message
+
+
+def test_kubectl_is_sent_to_the_same_place(printed):
+    assert printed("plan --context c", "See `kubectl logs head`.") == (
+        "See `kubectl logs head --namespace ml --context c`."
+    )

@@ -20,7 +20,9 @@ from rayinfra.planning.saved import is_saved_plan
 from rayinfra.stack import Stack
 
 # A line of a log is the user's text, and "(by `rayinfra reap`)" is no suggestion.
-_HINT = re.compile(r"(?m:^\S* *\| .*$)|(?<!\(by )`rayinfra (?P<words>[a-z][^`\n]*)`")
+_HINT = re.compile(
+    r"(?m:^\S* *\| .*$)|(?<!\(by )`(?P<program>rayinfra|kubectl(?= logs)) (?P<words>[a-z][^`\n]*)`"
+)
 _TARGET_FLAGS = ("namespace", "context", "kubeconfig")
 _NEED_NO_FILE = ("ls", "reap", "roles", "run")
 
@@ -53,10 +55,11 @@ def without_secrets(message: str) -> str:
 
 def completed(message: str) -> str:
     def complete(match: re.Match[str]) -> str:
-        command = _current and match["words"] and _command_line(_current, match["words"])
+        write = _command_line if match["program"] == "rayinfra" else _kubectl_line
+        command = _current and match["words"] and write(_current, match["words"])
         return f"`{command}`" if command else match[0]
 
-    return _HINT.sub(complete, message) if "`rayinfra " in message else message
+    return _HINT.sub(complete, message) if "`" in message else message
 
 
 def _command_line(given: _Invocation, text: str) -> str | None:
@@ -80,6 +83,13 @@ def _command_line(given: _Invocation, text: str) -> str | None:
     else:
         prefix, added = _without_file(given, name, named)
     return f"{prefix}rayinfra {' '.join([own, *added])}{dashes}{rest}"
+
+
+def _kubectl_line(given: _Invocation, text: str) -> str:
+    provider = given.stack._chosen if given.stack else None
+    declared = {flag: getattr(provider, flag, None) for flag in _TARGET_FLAGS}
+    named = {"provider": True, "namespace": " -n " in text}
+    return " ".join(["kubectl", text, *_flags(given, named, **declared)])
 
 
 def _is_saved(file: str | None) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -70,6 +71,8 @@ class WatchingStore(KubernetesStore):
             listed = _users(live, self._listed_jobs)
             if not _users(live, jobs_of(self._jobs.current(), [live.name])) <= listed:
                 raise Conflict(f"the jobs that use {live.name} have changed")
+        if not live.body:  # a settled job is kept without it, and it says how to delete
+            live = replace(live, body=(self.get(live.kind, live.name) or live).body)
         super().delete(live)
 
 
