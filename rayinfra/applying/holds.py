@@ -6,14 +6,16 @@ import contextlib
 import threading
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 from attrs import field, frozen
 
 from rayinfra.lifecycle.claims import CLAIMABLE, HOLD_SECONDS, Claim, Claims, Hold
-from rayinfra.lifecycle.errors import Gone, RayInfraError
+from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError
 from rayinfra.lifecycle.live import Live
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.planning.admission import marks_after_marking
+from rayinfra.protocols import Backend
 
 
 @frozen
@@ -27,7 +29,7 @@ class Ticket:
 class Holds:
     """Holds that stay fresh for as long as this process lives, and lapse soon after it dies."""
 
-    def __init__(self, store: Store, stack: str) -> None:
+    def __init__(self, store: Backend, stack: str) -> None:
         self._store, self._stack = store, stack
         self._tickets: set[Ticket] = set()
         self._reserved: dict[str, tuple[Ticket, set[str]]] = {}
@@ -44,6 +46,14 @@ class Holds:
         now = self._store.now()
         hold = Hold(self._stack, ticket.purpose, now + HOLD_SECONDS, ticket.session)
         return (claims.claimed(claim) if claim else claims).held(ticket.token, hold, now).marks()
+
+    def write(self, cluster: Live, marks: Mapping[str, str]) -> Live:
+        """Admission sees this write too, and what it does then is no drift either."""
+        written = self._store.annotate(cluster, marks)
+        if admitted := marks_after_marking(self._store.dialect, cluster, written):
+            with contextlib.suppress(Conflict):  # then it counts as drift
+                return self._store.annotate(written, admitted)
+        return written
 
     def keep(self, ticket: Ticket) -> Ticket:
         self._tickets.add(ticket)
@@ -87,7 +97,7 @@ class Holds:
             if cluster is None or cluster.deleting:
                 return None
             try:
-                return self._store.annotate(cluster, marks(Claims.of(cluster)))
+                return self.write(cluster, marks(Claims.of(cluster)))
             except Gone:
                 return None
 

@@ -134,6 +134,18 @@ def marks_after(dialect: Dialect, rendered: Rendered, stored: Body) -> Mapping[s
     return declared.learn(rendered.body, stored, known).marks()
 
 
+def marks_after_marking(dialect: Dialect, before: Live, after: Live) -> Mapping[str, str]:
+    """The marks to add, if admission has changed the body during a write of marks alone."""
+    if dialect.comparable(before.kind, before.body) == dialect.comparable(after.kind, after.body):
+        return {}
+    known = Admitted.of(after)
+    # Wherever it was as declared, a difference from it is one from the declaration.
+    sent = known.as_sent(before.body)
+    declared = Declared(dialect, Rendered(before.kind, before.name, sent))
+    learnt = declared.learn(sent, after.body, evolve(known, lists=()))
+    return evolve(learnt, changes=learnt.changes | known.changes).marks()
+
+
 def _same(difference: Difference, known: Field) -> bool:
     values: list[Any] = [difference.before, difference.after]
     before, after = (known.default if value is None else value for value in values)

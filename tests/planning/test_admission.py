@@ -167,6 +167,23 @@ def test_eight_jobs_share_one_cluster(mutating):
     assert len(mutating.names("cluster")) == 1
 
 
+@pytest.mark.parametrize("edit", ["prepends", "rewrites"])
+def test_what_is_done_to_a_cluster_when_it_is_claimed_is_no_drift(kuberay, edit):
+    admitting(kuberay, EDITS["appends"])
+    seen = set()
+
+    def on_first_update(verb, kind, name):
+        if (verb, kind) == ("annotate", "cluster") and name not in seen:
+            row = kuberay.rows[kind, name]
+            if "lists" in row.marks[ADMITTED]:
+                seen.add(name)
+                EDITS[edit](row.body)
+
+    kuberay.on_request = on_first_update
+    kuberay.apply(*on_a_pool(), parallelism=1)
+    assert kuberay.names("cluster") == list(seen) and len(seen) == 1
+
+
 def test_a_shared_cluster_that_nobody_remembered_is_reused_and_then_remembered(mutating):
     jobs = on_a_pool()
     mutating.apply(jobs[0])

@@ -62,7 +62,7 @@ def acquire(
             return cluster, holds.keep(ticket)
         marks = {**marks, **(slot.inferred.marks() if slot.inferred else {})}
         try:
-            return backend.annotate(slot.live, marks), holds.keep(ticket)
+            return holds.write(slot.live, marks), holds.keep(ticket)
         except Gone as error:
             raise Conflict(str(error)) from error
 
