@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from benchmarks import stacks
+from benchmarks import fleets, stacks
 from benchmarks.processes import require, timed
 from benchmarks.report import Figure
 from benchmarks.rows.reaper import peak_mib
@@ -52,7 +52,7 @@ def _mb(count):
 
 def commands(bench):
     others, namespace = bench.size(2000), bench.new_namespace().namespace
-    stack = bench.stack_file(stacks.fleet, namespace=namespace, count=10, chained=True)
+    stack = bench.stack_file(fleets.fleet, namespace=namespace, count=10, chained=True)
     timed("rayinfra", "apply", stack, "--auto-approve", "--no-wait")
     alone, _ = _bytes(bench, "plan", stack)
     _crowd(namespace, others)

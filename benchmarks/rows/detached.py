@@ -82,11 +82,16 @@ def _detach(stack, *flags):
 
 def _new_jobs(server, count):
     """Each job's name, as soon as it is created."""
-    path = f"{server.path('rayjobs')}?watch=true&timeoutSeconds={_LONGEST_SECONDS}"
-    with closing(server.send("GET", path, stream=True)) as events:
-        for event in map(json.loads, events):
-            if event["type"] == "ADDED":
-                yield event["object"]["metadata"]["name"]
-                if not (count := count - 1):
-                    return
-    require(False, f"{count} jobs were never started")
+    seen, deadline = set(), time.monotonic() + _LONGEST_SECONDS
+    path = f"{server.path('rayjobs')}?watch=true&timeoutSeconds=60"
+    while time.monotonic() < deadline:  # a server may end a watch at any time
+        with closing(server.send("GET", path, stream=True)) as events:
+            require(events.status == 200, f"the watch was answered with {events.status}")
+            for event in map(json.loads, events):
+                name = event["object"]["metadata"].get("name")
+                if event["type"] == "ADDED" and name not in seen:
+                    seen.add(name)
+                    yield name
+                    if len(seen) == count:
+                        return
+    require(False, f"{count - len(seen)} jobs were never started")
