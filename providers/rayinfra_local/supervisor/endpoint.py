@@ -2,12 +2,23 @@
 
 from __future__ import annotations
 
+import random
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from weakref import WeakKeyDictionary
 
 from rayinfra.provider import forwarding
 from rayinfra_local.start_options import LOOPBACK
+
+# Below those that the system hands out, one of which Ray could take before Serve listens on it.
+_PORTS = range(20000, 32000)
+
+
+def free_port() -> int:
+    for port in random.sample(_PORTS, 100):
+        with suppress(OSError), socket.create_server((LOOPBACK, port)):
+            return port
+    raise OSError(f"no port from {_PORTS.start} to {_PORTS.stop} is free")
 
 
 class Endpoint:

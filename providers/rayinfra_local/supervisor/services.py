@@ -8,7 +8,6 @@ import logging
 import math
 import secrets
 import shutil
-import socket
 import time
 from pathlib import Path
 from typing import Any
@@ -33,7 +32,7 @@ from rayinfra_local.database import Database, Row
 from rayinfra_local.services import ServiceState
 from rayinfra_local.start_options import LOOPBACK
 from rayinfra_local.statuses import ClusterState
-from rayinfra_local.supervisor.endpoint import Endpoint
+from rayinfra_local.supervisor.endpoint import Endpoint, free_port
 
 _PATH = "/api/serve/applications/"
 _BUSY_SECONDS, _STEADY_SECONDS = 1, 2
@@ -87,7 +86,7 @@ class Services:
 
     def _endpoint(self, service: Row, state: ServiceState) -> Endpoint:
         if service.uid not in self._endpoints:
-            self._endpoints[service.uid] = Endpoint(state.port)
+            self._endpoints[service.uid] = Endpoint(state.port or free_port())
         state.port = self._endpoints[service.uid].port
         return self._endpoints[service.uid]
 
@@ -145,7 +144,7 @@ def _choose(
     if clusters.keys() - kept:
         return None
     state.pending = f"{service.name}-{secrets.token_hex(3)}"
-    ports = {"http": _free_port(), "grpc": _free_port()}
+    ports = {"http": free_port(), "grpc": free_port()}
     body = {**service.body["cluster"], "release": release, "ports": ports}
     cluster = Row(CLUSTER, state.pending, controller=service.uid, body=body)
     cluster.state = asdict(ClusterState())
@@ -178,11 +177,6 @@ def _config(database: Database, declared: Body, cluster: Row, dashboard: Dashboa
     if not code.exists():
         shutil.copyfile(database.folder.bundle(bundle.uid), code)
     return json.loads(json.dumps(config).replace(CODE_URI, f"file://{code}"))
-
-
-def _free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _store(database: Database, service: Row, state: ServiceState) -> None:

@@ -79,7 +79,8 @@ def build(step: Step, change: ServiceChange) -> None:
         with step.writing():
             bookkeeping.note_kind(step, SERVICE)
             live = retry_conflicts(lambda: _update(step, change, declared))
-            _resize(step, live)
+            if change.edit:
+                _resize(step, live)
     waits = change.wait or Progress.of(live).since
     if waits and not live.service.suspended and not step.settings.no_wait:
         live = _see_through(step, change, live)
@@ -206,8 +207,7 @@ def _resize(step: Step, service: Live) -> None:
         if cluster and (body := resized(dialect, wanted, service.service.shape, cluster)):
             backend.update(cluster, body, {})
 
-    if service.stamp and service.stamp.stack == step.stack:
-        retry_conflicts(attempt)
+    retry_conflicts(attempt)
 
 
 def _see_through(step: Step, change: ServiceChange, written: Live) -> Live:
@@ -240,6 +240,7 @@ def _undo(step: Step, change: ServiceChange, written: Live) -> str:
         forced = evolve(step, settings=evolve(step.settings, force=True))
         named_object.delete(forced, live)
         step.until_gone(live)
+        bookkeeping.tidy(step, kinds_too=True)
         return f"It never served, so it was deleted. {again}"
     if good is None:
         return f"It is left as it is. Correct it, or start it afresh with --replace {step.address}."
