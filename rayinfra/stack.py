@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, overload
@@ -29,7 +29,7 @@ from rayinfra.planner import Planner
 from rayinfra.planning import saved, stack_labels
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Options
-from rayinfra.planning.errors import PlanError
+from rayinfra.planning.errors import PlanError, StalePlanError
 from rayinfra.planning.graph import Graph, suggest
 from rayinfra.planning.plan import Approval, Plan, refuse_misfits
 from rayinfra.planning.secrets import Secrets
@@ -354,11 +354,10 @@ class Stack(Declared):
             return apply.apply(step, STEPS, make_plan, approval)
 
     def _start_if_absent(self, cluster: Cluster | SharedCluster, on_event: OnEvent | None) -> None:
-        """A cluster that exists is used as it is: connecting never replaces one."""
-        plan = self.plan(target=cluster)
-        actions = {c.action for c in plan.changes if c.address == cluster.address}
-        if actions & {"create", "reuse"}:
-            self.apply(target=cluster, on_event=on_event)
+        while connect.has_to_create(plan := self.plan(target=cluster), cluster.address):
+            with suppress(StalePlanError):  # someone else is creating it too
+                self.apply(plan, on_event=on_event)
+                return
 
     def _service_name(self, wanted: Resource | str) -> str:
         """Empty unless it means a service. A bare name prefers a job."""

@@ -16,6 +16,7 @@ from attrs import evolve
 from rayinfra.provider import (
     ABANDON,
     BUNDLE,
+    CLAIM_KIND,
     CLUSTER,
     JOB,
     SIZE,
@@ -32,7 +33,7 @@ from rayinfra.provider import (
     digest,
     retry_conflicts,
 )
-from rayinfra_kuberay import logs, obstacles, rollouts
+from rayinfra_kuberay import logs, obstacles, rollouts, unbound_claims
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
@@ -75,6 +76,14 @@ class KubeRayBackend(KubernetesStore):
         )
         self._jobs = job_census(self)
         self._pods = Mirror(client, self.api, f"{self.core}/pods", obstacles.pod_key, self._closed)
+        self._claim_events = Mirror(
+            client,
+            self.api,
+            f"{self.core}/events",
+            unbound_claims.event_key,
+            self._closed,
+            fieldSelector=unbound_claims.SELECTOR,
+        )
         self._warnings = Mirror(
             client,
             self.api,
@@ -235,7 +244,9 @@ class KubeRayBackend(KubernetesStore):
         follow(self._client, self.api, self.resource(kind).path, translate, stop)
 
     def obstacles(self, live: Live) -> Sequence[Obstacle]:
-        return obstacles.find(live, self._pods, self._warnings, self.now())
+        if live.kind == CLAIM_KIND:
+            return list(unbound_claims.of_claim(live.name, self._claim_events, live.uid))
+        return obstacles.find(live, self._pods, self._warnings, self._claim_events, self.now())
 
     def causes(self, live: Live) -> Sequence[str]:
         found = super().causes(live)

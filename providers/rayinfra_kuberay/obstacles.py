@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from rayinfra.provider import JOB, JobState, Live, Obstacle, parse_time
-from rayinfra_kuberay import kueue, rollouts
+from rayinfra_kuberay import kueue, rollouts, unbound_claims
 from rayinfra_kuberay.rollouts import REFUSED_CONFIG
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.causes import (
@@ -44,13 +44,16 @@ def warning_key(event: Object) -> str | None:
     return dig(event, "involvedObject", "name") if wanted and not repeated else None
 
 
-def find(live: Live, pods: Mirror, warnings: Mirror, now: float) -> list[Obstacle]:
+def find(
+    live: Live, pods: Mirror, warnings: Mirror, claim_events: Mirror, now: float
+) -> list[Obstacle]:
     is_job = live.kind == JOB
     cluster = live.job.cluster if is_job else live.name
     own_pods = pods.get(f"cluster/{cluster}") + (
         pods.get(f"submitter/{live.name}") if is_job else []
     )
     found = [Obstacle(message) for pod in own_pods for message in pod_problems(pod)]
+    found += unbound_claims.of_pods(own_pods, claim_events)
     for pod in own_pods if is_job and not live.reported.state.finished else ():
         ended = submitter_end(pod) if role_of(pod) == SUBMITTER else {}
         if ended.get("message", "").startswith("Ray has") and not ended["exitCode"]:

@@ -14,12 +14,32 @@ from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.kinds.shared_cluster.planning import slots
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle.live import CLUSTER, Live
+from rayinfra.planning.changes import Action
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
+from rayinfra.planning.plan import Plan, basis_of
 from rayinfra.protocols import Backend, Connection
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job
+
+
+def has_to_create(plan: Plan, address: str) -> bool:
+    """Whether this plan has to be applied first. A cluster that exists is used as it is."""
+    changes = basis_of(plan).changes
+    if not any(c.address == address and c.action in (Action.CREATE, Action.REUSE) for c in changes):
+        return False
+    for change in changes:
+        runs = change.is_run and (change.wait or change.action is not Action.NO_OP)
+        if runs or (
+            change.action in (Action.UPDATE, Action.REPLACE, Action.DELETE) and not change.sweeps
+        ):
+            raise PlanError(
+                f"{address} is not running, and {change.address} would have to "
+                f"{'run' if runs else 'change'} first, but connect only creates. "
+                f"Run `rayinfra apply --target {address}`."
+            )
+    return True
 
 
 def hold(step: Step, graph: Graph, resource: Resource) -> Live:
@@ -47,7 +67,7 @@ def find(backend: Backend, stack: str, resource: Resource, or_asleep: bool = Fal
     if isinstance(resource, Cluster | ExistingCluster):
         names = [resource.name]
     elif isinstance(resource, SharedCluster):
-        usable, _ = slots(resource, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        usable, _ = slots(resource, stack, backend.dialect, lambda name: backend.get(CLUSTER, name))
         names = [slot.rendered.name for slot in usable if slot.warm]
     elif isinstance(resource, Job) and (
         outcome := submitted_runs(backend, stack, resource.address).outcome

@@ -425,6 +425,8 @@ class MemoryBackend:
             defaults = {"numOfHosts": 1, "priority": 0, "maxReplicas": UNBOUNDED, "minReplicas": 0}
             for group in body["spec"].get("workerGroupSpecs", ()):
                 group.update({**defaults, **group})
+        if kind == "v1/PersistentVolumeClaim" and not self.local:
+            body.setdefault("status", {"phase": "Pending"})
         if kind == "v1/Secret" and not self.local:
             body.update(data=self.dialect.comparable(kind, body)["data"])
             body.pop("stringData", None)

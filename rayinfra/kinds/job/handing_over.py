@@ -116,7 +116,9 @@ def _slots(step: Step, changes: Sequence[RunChange]) -> dict[str, list[Slot]]:
     shared = {each.address: each for each in clusters if isinstance(each, SharedCluster)}
     found = {}
     for address, each in shared.items():
-        found[address], notes = slots(each, backend.dialect, partial(backend.get, CLUSTER))
+        found[address], notes = slots(
+            each, step.stack, backend.dialect, partial(backend.get, CLUSTER)
+        )
         if not found[address]:
             raise StepFailed(f"{address}: {no_slot(notes)}")
     return found

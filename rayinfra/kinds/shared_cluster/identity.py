@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from attrs import frozen
+
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.hashing import env_identity, said
 from rayinfra.resources.clusters import (
@@ -9,9 +11,11 @@ from rayinfra.resources.clusters import (
     SharedCluster,
     autoscales,
     ray_version,
+    volumes_of,
 )
 from rayinfra.resources.pods import Node, WorkerGroup, bounds, sizes, start_params
 from rayinfra.resources.units import amount, seconds
+from rayinfra.resources.volumes import mounted
 
 _AS_DECLARED = ("node_selector", "tolerations", "service_account", "container_name", "overrides")
 
@@ -29,6 +33,7 @@ def _node(node: Node, spec: ClusterSpec) -> dict[str, Any]:
         limits=limits,
         start_params=start_params(node),
         pod_template=node.pod_template,
+        volumes=[[each.name, each.path] for each in mounted(spec.volumes, node.volumes)],
         bounds=group and bounds(group),
         idle_timeout=group and seconds(group.idle_timeout),
         num_hosts=group and group.num_hosts,
@@ -36,9 +41,19 @@ def _node(node: Node, spec: ClusterSpec) -> dict[str, Any]:
     )
 
 
-def shared_name(cluster: SharedCluster, index: int) -> str:
-    """The same for equal specs, labels and scope, however they are spelt."""
-    spec = cluster.spec
+@frozen(kw_only=True)
+class Borrowed(SharedCluster):
+    """One with volumes, as the stack that owns those would share it."""
+
+    stack: str
+
+
+def shared_name(cluster: SharedCluster, index: int, stack: str = "") -> str:
+    """The same for equal specs, labels and scope, however they are spelt.
+
+    A volume belongs to one stack, and so does a cluster that mounts one.
+    """
+    spec, stack = cluster.spec, cluster.stack if isinstance(cluster, Borrowed) else stack
     declared = said(
         head=_node(spec.head, spec),
         workers={group.name: _node(group, spec) for group in spec.workers},
@@ -49,5 +64,6 @@ def shared_name(cluster: SharedCluster, index: int) -> str:
         overrides=spec.overrides,
         labels=cluster.labels,
         scope=cluster.scope,
+        stack=stack if volumes_of(spec) else None,
     )
     return f"shared-{digest(declared)}-{index}"

@@ -12,6 +12,7 @@ from attrs import frozen
 from rayinfra.capacity.overlap import heaviest_moment
 from rayinfra.capacity.usage import Use
 from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS, cluster_rules
+from rayinfra.kinds.references import replaced_volume
 from rayinfra.kinds.shared_cluster.identity import shared_name
 from rayinfra.lifecycle.claims import Claim, Claims
 from rayinfra.lifecycle.clock import format_duration
@@ -74,7 +75,9 @@ class Acquisition(SharedChange):
         claimed = {live.name for live, _ in context.claims.get(self.address, ())}
         if self.action is Action.NO_OP and self.name not in claimed:
             return ()
-        pool, _ = slots(self.cluster, context.dialect, partial(context.snapshot.find, CLUSTER))
+        pool, _ = slots(
+            self.cluster, context.stack, context.dialect, partial(context.snapshot.find, CLUSTER)
+        )
         warm = [slot.warm for slot in pool if slot.warm]
         cold = [slot.rendered for slot in pool if not slot.warm]
         wanted = 1
@@ -112,7 +115,7 @@ class Slot:
 
 
 def slots(
-    cluster: SharedCluster, dialect: Dialect, find: Callable[[str], Live | None]
+    cluster: SharedCluster, stack: str, dialect: Dialect, find: Callable[[str], Live | None]
 ) -> tuple[list[Slot], list[str]]:
     """The first `count` names that no drifted cluster has, and notes on those passed over.
 
@@ -121,7 +124,7 @@ def slots(
     usable: list[Slot] = []
     notes = []
     for index in range(2 * cluster.count + 1):
-        name = shared_name(cluster, index)
+        name = shared_name(cluster, index, stack)
         live = find(name)
         warm = None if live is None or live.deleting else live
         rendered, diff = dialect.render_cluster(cluster, name, warm), Diff()
@@ -179,9 +182,11 @@ def claim_for(stack: str, cluster: SharedCluster, needs: tuple[str, ...], now: f
 
 
 def first_slot(context: Context, cluster: SharedCluster) -> tuple[Slot, list[str]]:
-    found, notes = slots(cluster, context.dialect, lambda n: context.snapshot.find(CLUSTER, n))
+    found, notes = slots(
+        cluster, context.stack, context.dialect, lambda n: context.snapshot.find(CLUSTER, n)
+    )
     # With none left, a plan that starts nothing on it can still be made.
-    found = found or slots(cluster, context.dialect, lambda _: None)[0]
+    found = found or slots(cluster, context.stack, context.dialect, lambda _: None)[0]
     return next((slot for slot in found if slot.warm), found[0]), notes
 
 
@@ -199,6 +204,8 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
     direct, for_jobs = _wanted(context, cluster.address)
     slot, notes = first_slot(context, cluster)
     rendered, live, name = slot.rendered, slot.warm, slot.rendered.name
+    if volume := replaced_volume(context, live):
+        live, notes = None, [*notes, f"{name} mounts {volume}, which is replaced"]
     stamp = shared_stamp(cluster, context.dialect, rendered)
     needs = context.graph.stored_needs(cluster.address)
     wanted = claim_for(context.stack, cluster, needs, context.snapshot.now)
@@ -242,7 +249,9 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
     if any(type(c) is Acquisition and c.name == name and c.after for c in context.planned.values()):
         return change(Action.REUSE, "this plan creates it")
     check_write(context, rendered, stamp)
-    return change(Action.CREATE, "the earlier one is still being deleted" if slot.live else "")
+    return change(
+        Action.CREATE, "the earlier one is still being deleted" if slot.live and not volume else ""
+    )
 
 
 def _claim_changes(held: Claim, wanted: Claim) -> tuple[FieldChange, ...]:
@@ -268,7 +277,7 @@ def plan_removals(context: Context, address: str) -> Iterable[SharedChange]:
     """Release this stack's claims under an address, except on clusters of the spec to keep."""
     planned = context.planned.get(address)
     keep = planned.cluster if isinstance(planned, Acquisition) else None
-    kept = shared_name(keep, 0).removesuffix("0") if keep else None
+    kept = shared_name(keep, 0, context.stack).removesuffix("0") if keep else None
     for live, claim in context.claims.get(address, ()):
         if kept and live.name.startswith(kept):
             continue

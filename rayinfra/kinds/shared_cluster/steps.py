@@ -43,7 +43,9 @@ def acquire(
     backend, holds, step = step.backend, step.holds, step.at(shared.address)
 
     def attempt() -> tuple[Live, Ticket | None]:
-        usable, notes = slots(shared, backend.dialect, lambda name: backend.get(CLUSTER, name))
+        usable, notes = slots(
+            shared, step.stack, backend.dialect, lambda name: backend.get(CLUSTER, name)
+        )
         if not usable:
             raise StepFailed(f"{shared.address}: {no_slot(notes)}")
         slot = _least_busy(step, usable) if for_job or is_session else _warmest(usable)

@@ -40,6 +40,10 @@ def plan(context: Context, volume: Volume) -> VolumeChange:
         stamp=context.stamp(volume, rendered),
         ignored=Ignored(evolve(volume, ignore_changes=patterns)),
     )
+    if context.options.ephemeral:  # `rayinfra.run` keeps nothing, so it only uses one
+        if declared.live is None:
+            raise PlanError(f"{volume.address} does not exist. Run `rayinfra apply` first.")
+        return declared
     change = named_object.decide(context, declared, volume.adopt)
     for field in change.fields if change.action is Action.UPDATE else ():
         if field.name == _SIZE and amount(field.after) < amount(field.before):
