@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from rayinfra.provider import Forbidden
-from rayinfra_kuberay.store.api import Api
+from rayinfra_kuberay.store.api import Api, how_to_be_allowed
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -35,5 +35,5 @@ def require(api: Api, permissions: Iterable[Permission], purpose: str, advice: s
         where = f" in namespace {missing[0].namespace}" if missing[0].namespace else ""
         raise Forbidden(
             f"{purpose} is forbidden: you cannot {listing}{where}. Nothing was written. "
-            f"Ask for the Role that `rayinfra roles` prints{advice}."
+            f"{how_to_be_allowed(all(p.namespace for p in missing))}{advice}."
         )

@@ -28,7 +28,7 @@ from rayinfra.status import is_overdue
 
 # How long to wait once no head answers any more, and how many are asked at once.
 _PATIENCE_SECONDS, _THREADS = 3, 64
-_SILENT = f"it did not answer within {_PATIENCE_SECONDS} s"
+_SILENT = f"Ray did not answer within {_PATIENCE_SECONDS} s"
 
 
 def ls(provider: Provider | None = None) -> Listing:
@@ -52,9 +52,11 @@ def list_all(backend: Backend) -> Listing:
     unasked: dict[str, list[str]] = defaultdict(list)
     for name, seen in found.activities.items():
         if seen.forbidden:
-            unasked[_SILENT if seen.forbidden == _SILENT else "that is forbidden"].append(name)
+            unasked[_SILENT if seen.forbidden == _SILENT else "asking Ray is forbidden"].append(
+                name
+            )
     warnings += [
-        f"Ray was not asked what runs on {amounts.listing(sorted(names))}: {why}."
+        f"What runs on {amounts.listing(sorted(names))} is not known: {why}."
         for why, names in unasked.items()
     ]
     prices, total = found.room.prices, found.cost(clusters)

@@ -57,13 +57,15 @@ def test_ls_shows_everyones_clusters_though_a_head_is_silent(stack, server, prox
     assert "is pending" in rows["cluster", "job.train"].busy[0]
     idle, silent = rows["cluster", "cluster.idle"], rows["cluster", "cluster.silent"]
     assert idle.idle_since and idle.expires_at > idle.idle_since and idle.cost["max"] == 0
-    assert silent.idle_since is None and "on silent: it did not answer" in found.warnings[0]
+    assert (
+        silent.idle_since is None
+        and "on silent is not known: Ray did not answer" in found.warnings[0]
+    )
     assert silent.size["nvidia.com/gpu"] == 2
     assert silent.cost["min"] == silent.size["cpu"] * 0.5 + 2 * 2
     clusters = [row for row in found if row.kind == "cluster"]
     assert found.cost["max"] == pytest.approx(sum(row.cost["max"] for row in clusters))
     assert "shared: one-more" in str(found) and "EUR an hour" in str(found)
-    print(found)
 
     kubectl("apply", f"--filename={RELEASED_ROLES}")
     reader = as_user(kubectl, "rayinfra-plan", tmp_path)
@@ -71,5 +73,5 @@ def test_ls_shows_everyones_clusters_though_a_head_is_silent(stack, server, prox
     listed = json.loads(cli.rayinfra("ls", "--json", *flags, cwd=tmp_path).stdout)
     assert {row["name"] for row in listed["resources"]} == {row.name for row in clusters}
     assert listed["cost"] == found.cost
-    assert "on silent: that is forbidden" in listed["warnings"][-1]
-    print(cli.rayinfra("ls", *flags, cwd=tmp_path).stdout)
+    assert "asking Ray is forbidden" in listed["warnings"][-1]
+    assert not any(row["idle_since"] for row in listed["resources"])

@@ -38,7 +38,7 @@ def start(sandbox):
 
 def install_crds(folder):
     run("kubectl", "apply", "--server-side", "--filename", folder)
-    run("kubectl", "wait", "--for=condition=Established", "crd", "--all")
+    run("kubectl", "wait", "--for=condition=Established", "crd", "--all", "--timeout=3m")
 
 
 def restart_api_server():

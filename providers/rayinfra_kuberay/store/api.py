@@ -201,6 +201,13 @@ def _message(response: Response) -> str:
     return str(status_of(response).get("message") or fallback).strip().rstrip(".")
 
 
+def how_to_be_allowed(namespaced: bool) -> str:
+    if not namespaced:
+        return "No Role can allow that: ask for a ClusterRole that does"
+    # Its holder may have one from another version, or for another stack.
+    return "Ask for the Role that `rayinfra roles` prints now"
+
+
 def raise_for(response: Response, method: str, path: str) -> None:
     if 200 <= response.status < 300:
         return
@@ -210,9 +217,8 @@ def raise_for(response: Response, method: str, path: str) -> None:
             "Kubernetes did not accept your credentials. Log in again, or check --context."
         )
     if response.status == 403 and " cannot " in message:
-        raise Forbidden(
-            f"Kubernetes refused: {message}. Ask for the Role that `rayinfra roles` prints."
-        )
+        advice = how_to_be_allowed(namespaced="at the cluster scope" not in message)
+        raise Forbidden(f"Kubernetes refused: {message}. {advice}.")
     if response.status == 403:
         raise Forbidden(f"Kubernetes refused: {message}.")
     if response.status == 404 and details.get("kind") == "namespaces" and method == "POST":
