@@ -46,8 +46,8 @@ class ServiceDialect(Protocol):
     def render(self, service: Service, config: Body, live: Live | None) -> Rendered:
         """With no release. The service's `env` is in `config` and in its cluster by now."""
 
-    def check(self, rendered: Rendered) -> None:
-        """Refuse what the platform would reject or drop."""
+    def check(self, rendered: Rendered, offline: bool = False) -> None:
+        """Refuse what the platform would reject or drop; unless `offline`, also what it lacks."""
 
     def split(self, body: Body) -> ServiceParts: ...
 

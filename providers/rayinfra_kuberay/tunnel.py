@@ -69,7 +69,14 @@ def ask_through_tunnel(
 def _connect(client: Client, pod: Object, port: int) -> socket.socket:
     from kubernetes.stream.ws_client import PortForward
 
+    class Forward(PortForward):  # type: ignore[misc]
+        def _proxy(self) -> None:
+            """At a hang-up, the library's thread prints a traceback, and closes nothing."""
+            with contextlib.suppress(OSError):
+                super()._proxy()
+            self.local_ports[port].python.close()
+
     path = "/api/v1/namespaces/{namespace}/pods/{name}/portforward".format_map(pod["metadata"])
     websocket = client.websocket(f"{path}?ports={port}", "v4.channel.k8s.io")
-    remote: socket.socket = PortForward(websocket, [port]).socket(port)
+    remote: socket.socket = Forward(websocket, [port]).socket(port)
     return remote

@@ -74,11 +74,13 @@ class LocalServices:
         notes = (f"no effect on this machine: {', '.join(inert)}",) if inert else ()
         return Rendered(SERVICE, service.name, body, cluster.shape, (*cluster.notes, *notes))
 
-    def check(self, rendered: Rendered) -> None:
+    def check(self, rendered: Rendered, offline: bool = False) -> None:
         self.check_cluster(Rendered(CLUSTER, rendered.name, rendered.body["cluster"]))
         # Where the nodes will look.
         path = [*sys.path, *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
-        if not all(PathFinder.find_spec(package, path) for package in _SERVE_PACKAGES):
+        if not offline and not all(
+            PathFinder.find_spec(package, path) for package in _SERVE_PACKAGES
+        ):
             raise DeclarationError(
                 "Ray Serve is not installed on this machine. Run `pip install 'rayinfra[serve]'`."
             )

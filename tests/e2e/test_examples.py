@@ -1,11 +1,15 @@
 """Every example, as a user runs it, on both providers."""
 
+import json
 import os
 import subprocess
 import sys
+import urllib.request
 from pathlib import Path
 
+from rayinfra import load
 from rayinfra.lifecycle.live import CLUSTER
+from tests.sandbox.images import SERVE_IMAGE
 from tests.sandbox.waiting import wait_for
 from tests.support import cli
 
@@ -22,7 +26,15 @@ def command_for(target, example):
 
 def test_each_example_has_a_test():
     names = {path.name for path in EXAMPLES.iterdir() if path.is_dir()}
-    assert names == {"quickstart", "pipeline", "sweep", "sharing", "orchestrator", "cleanup"}
+    assert names == {
+        "quickstart",
+        "pipeline",
+        "sweep",
+        "sharing",
+        "orchestrator",
+        "cleanup",
+        "serving",
+    }
 
 
 def test_quickstart_runs_on_a_worker_and_leaves_nothing(target):
@@ -81,3 +93,20 @@ def test_cleanup(target):
     assert len(target.backend.list(CLUSTER)) == 1
     run("destroy", "--auto-approve")
     assert not target.backend.list(CLUSTER)
+
+
+def test_serving(target, local_serve, monkeypatch):
+    run, image = command_for(target, "serving"), f"--var=image={SERVE_IMAGE}"
+    assert "(known after apply)" in run("plan", image, "--json")
+    run("apply", "--auto-approve", image)
+    assert "No changes." in run("plan", image)
+    for name, value in target.env.items():
+        monkeypatch.setenv(name, value)
+    place = (
+        {} if target.is_local else {"provider": "kuberay", "namespace": target.kubectl.namespace}
+    )
+    stack = load(EXAMPLES / "serving" / "infra.py", var={"image": SERVE_IMAGE}, **place)
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with stack.connect("api") as connection, direct.open(f"{connection.url}/?x=10") as response:
+        assert json.load(response) == {"y": 31}
+    run("destroy", "--auto-approve", "--force", image)

@@ -73,7 +73,7 @@ class RayServices:
         body = object_body("RayService", service.name, service, spec)
         return Rendered(SERVICE, service.name, body, shape_of(spec[CLUSTER_KEY]), notes)
 
-    def check(self, rendered: Rendered) -> None:
+    def check(self, rendered: Rendered, offline: bool = False) -> None:
         cluster = self.split(rendered.body).cluster
         # In this order: the later checks rely on the types that the first one checks.
         for problems in (

@@ -188,7 +188,7 @@ def plan(context: Context, service: Service) -> ServiceChange:
     change = _update(context, change, running) if running else _create(context, change)
     if change.action is Action.NO_OP:
         return change
-    services.check(rendered)
+    services.check(rendered, context.offline)
     check_write(context, rendered, change.stamp)
     return evolve(change, notes=(*rendered.notes, *change.notes))
 
