@@ -24,13 +24,14 @@ from rayinfra.planning.context import Context, Options
 from rayinfra.planning.errors import PlanError, about
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.plan import Basis, Plan
+from rayinfra.planning.secrets import SecretVariables
 from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
 from rayinfra.planning.walk import plan_changes
 from rayinfra.planning.wishes import wishes
 from rayinfra.protocols import Backend, room_of, surveyor_of
 from rayinfra.resources.code import Code, CodeReader
 from rayinfra.resources.manifests import SECRET_KIND
-from rayinfra.resources.variables import Source
+from rayinfra.resources.variables import Source, secrets_of
 
 _MOST_READ_BY_NAME = 50
 
@@ -40,9 +41,9 @@ def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, C
     code = {}
     for address in graph.with_deferred(options.wanted(graph)):
         held = graph.contents[address]
-        if held.folder is not None:
-            with about(f"{address}: working_dir"):
-                code[address] = reader.read(held.folder, held.excludes)
+        if held.folder is not None or held.modules:
+            with about(address):
+                code[address] = reader.read(held.folder, held.excludes, held.modules)
     return code
 
 
@@ -136,6 +137,8 @@ class Planner:
             changes = review(backend, context, changes)
         if self._source:
             changes = [_with_stack_file_note(context, c, self._source) for c in changes]
+        secrets = SecretVariables(secrets_of(self._source).values())
+        changes = [secrets.hide_in(change) for change in changes]
         removes = any(change.action in REMOVES for change in changes)
         emptied = removes and not (graph.resources or options.destroy or options.target)
         used = {live.kind for objects in context.owned.values() for live in objects}
@@ -154,6 +157,7 @@ class Planner:
                 LAPSING,
                 partial(wishes, context, changes),
                 remarks=_remarks(backend, context),
+                secrets=secrets,
             ),
         )
 

@@ -46,6 +46,7 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import (
     Job,
     local_folder,
+    local_modules,
     ray_runtime_env,
     stages,
 )

@@ -89,7 +89,9 @@ class Stack(Declared):
             labels=stack_labels.checked,
         )
         object.__setattr__(self, "root", base / (self.root or "."))
-        object.__setattr__(self, "_graph", Graph(self.resources, self.labels))
+        object.__setattr__(
+            self, "_graph", Graph(self.resources, self.labels, root=Path(self.root or "."))
+        )
         if self._source:
             self._source.held.update(self._graph.resources)
 

@@ -29,6 +29,7 @@ from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, S
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages
 from rayinfra.resources.units import Duration
+from rayinfra.resources.variables import current_source, secrets_of
 
 
 def run(
@@ -45,11 +46,12 @@ def run(
     """
     if isinstance(job.cluster, Cluster):
         job = evolve(job, cluster=ExistingCluster(job.cluster.name))
-    graph = Graph([job])
+    base = Path(root or ".").absolute()
+    graph = Graph([job], root=base)
     _check_standalone(job, graph)
-    stack, secrets = f"run-{uuid.uuid4().hex[:10]}", Secrets(graph.resources.values())
+    stack = f"run-{uuid.uuid4().hex[:10]}"
+    secrets = Secrets(graph.resources.values(), secrets_of(current_source()).values())
     with closing(registry.choose(provider, {}).open()) as backend:
-        base = Path(root or ".").absolute()
 
         def apply(options: Options, settings: Settings) -> ApplyResult:
             with Step.open(backend, stack, evolve(settings, unlocked=True), secrets) as step:

@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from rayinfra.planning.stack_labels import labelled
@@ -15,6 +16,7 @@ from rayinfra.resources.contents import Contents, contents
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.references import address_of_reference, foundations, references
+from rayinfra.resources.requirements import with_requirements_read
 
 # Imported where it is used, as loading it takes a quarter of a small plan's time.
 if TYPE_CHECKING:
@@ -27,13 +29,23 @@ Order = dict[str, tuple[str, ...]]
 class Graph:
     """All that a stack holds: what it lists, and whatever that refers to."""
 
-    def __init__(self, listed: Sequence[Resource], labels: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        listed: Sequence[Resource],
+        labels: Mapping[str, str] | None = None,
+        root: Path = Path(),
+    ) -> None:
         self.listed = frozenset(resource.address for resource in listed)
         self._labels = labels or {}
         # As the user made them. Those in `resources` have the stack's labels too.
         self.declared = _collect(listed)
         self.contents = {address: contents(each) for address, each in self.declared.items()}
-        found = {a: labelled(r, self.contents[a], self._labels) for a, r in self.declared.items()}
+        found = {
+            address: labelled(
+                with_requirements_read(each, root), self.contents[address], self._labels
+            )
+            for address, each in self.declared.items()
+        }
         self.needs = {a: _needs(r, self.contents[a], found) for a, r in found.items()}
         # What comes before each address: its `needs`, which are stored, and what it refers to.
         self.order = dict(self.needs)

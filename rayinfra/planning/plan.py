@@ -13,6 +13,7 @@ from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import REMOVES, Action, Change, Planned
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
+from rayinfra.planning.secrets import SecretVariables
 from rayinfra.protocols import Dialect, Target
 
 HOLDS_DATA = "it holds data, which would be lost"
@@ -39,6 +40,7 @@ class Basis:
     wishes: Callable[[], Iterable[tuple[str, str]]] = tuple
     # About the target: that it is missing, or has nothing of a stack that is to be destroyed.
     remarks: Sequence[str] = field(default=(), kw_only=True)
+    secrets: SecretVariables = field(factory=SecretVariables, kw_only=True)
 
 
 @frozen
@@ -63,12 +65,21 @@ class Plan:
     def has_changes(self) -> bool:
         return bool(self.changes)
 
+    @property
+    def files(self) -> dict[str, list[str]]:
+        """The local files that each job or service ships, by its address."""
+        code = self._basis.assessment.context.code
+        return {address: [file.name for file in each.files] for address, each in code.items()}
+
     def __str__(self) -> str:
         return "\n".join(line.text for line in lines_of(self))
 
     def to_json(self) -> str:
         """A JSON document in Terraform's shape."""
         document = plan_json.document(self.stack, self.target, self._basis.assessment)
+        for entry in document["resource_changes"]:
+            for side in ("before", "after"):
+                entry["change"][side] = self._basis.secrets.hide(entry["change"][side])
         return json.dumps({**document, "warnings": list(self._basis.remarks)}, indent=2)
 
     def to_markdown(self) -> str:

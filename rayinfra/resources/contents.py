@@ -17,7 +17,7 @@ from rayinfra.resources.clusters import (
     volumes_of,
 )
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job, local_folder
+from rayinfra.resources.jobs import Job, local_folder, local_modules
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.outputs import Output, references
 from rayinfra.resources.pods import SecretRef
@@ -36,8 +36,9 @@ class Contents:
     runtime_envs: Sequence[Mapping[str, Any]] = ()
     volumes: Sequence[Volume] = ()
     manifests: Sequence[Manifest] = ()
-    # The local folder that travels with it.
+    # The local folder and packages that travel with it.
     folder: str | None = None
+    modules: Sequence[str] = ()
     excludes: Sequence[str] = ()
     # The kinds of its objects that no plan lists otherwise.
     kinds: Sequence[str] = ()
@@ -95,6 +96,7 @@ def _declared(resource: Resource) -> Contents:
                 runtime_envs=[{"working_dir": resource.working_dir, **runtime_env}],
                 volumes=resource.submitter.volumes,
                 folder=local_folder(resource),
+                modules=local_modules(resource),
                 excludes=[*resource.excludes, *(runtime_env.get("excludes") or ())],
                 runs=True,
             )
@@ -111,6 +113,7 @@ def _declared(resource: Resource) -> Contents:
                     *(actor.get("runtime_env") or {} for actor in actors),
                 ],
                 folder=services.local_folder(resource),
+                modules=[str(module) for module in resource.py_modules],
                 excludes=resource.excludes,
                 kinds=[SERVICE],
             )

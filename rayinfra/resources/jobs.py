@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 from typing import Any
 
 from attrs import field, frozen
@@ -38,7 +39,8 @@ _JOB_CHECKS: dict[str, checks.Check] = {
     "cluster": checks.instance(ClusterSpec, Cluster, SharedCluster, ExistingCluster),
     "working_dir": optional(runtime_envs.path),
     "excludes": checks.sequence(checks.text),
-    "runtime_env": checks.document,
+    "runtime_env": runtime_envs.document,
+    "py_modules": checks.sequence(runtime_envs.local_module),
     "env": env_with_outputs,
     "submitter": lambda value: checks.instance(Submitter)(value or _DEFAULT_SUBMITTER),
     "deletion": lambda value: checks.instance(Deletion)(value or _DEFAULT_DELETION),
@@ -70,6 +72,7 @@ class Job(Resource):
     triggers: Any = field(default=None, hash=False, repr=False)
     overrides: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
     outputs: Sequence[str] = ()
+    py_modules: Sequence[str | os.PathLike[str] | ModuleType] = ()
 
     def __attrs_post_init__(self) -> None:
         check_resource(self, **_JOB_CHECKS)
@@ -105,13 +108,27 @@ def local_folder(job: Job) -> str | None:
     return None if folder is None or runtime_envs.is_uri(folder) else str(folder)
 
 
-def ray_runtime_env(job: Job) -> dict[str, Any]:
-    """The runtime env to give Ray, without the local folder and the values of secrets."""
-    runtime_env = dict(job.runtime_env)
+def local_modules(job: Job) -> list[str]:
+    """The packages on this machine that travel with the job."""
+    inherited = () if job.submitter.native else job.runtime_env.get("py_modules") or ()
+    return [str(each) for each in (*job.py_modules, *inherited) if not runtime_envs.is_uri(each)]
+
+
+def without_local_code(job: Job) -> dict[str, Any]:
+    """Its runtime env, less what says which files travel."""
+    runtime_env, local = dict(job.runtime_env), local_modules(job)
     if local_folder(job) is not None:
         runtime_env.pop("working_dir", None)
         runtime_env.pop("excludes", None)
-    elif job.working_dir is not None:
+    if local and (remote := [m for m in runtime_env.pop("py_modules", ()) or () if m not in local]):
+        runtime_env["py_modules"] = remote
+    return runtime_env
+
+
+def ray_runtime_env(job: Job) -> dict[str, Any]:
+    """The runtime env to give Ray, without the local code and the values of secrets."""
+    runtime_env = without_local_code(job)
+    if local_folder(job) is None and job.working_dir is not None:
         runtime_env["working_dir"] = job.working_dir
     return with_env(
         runtime_env, {k: value for k, value in job.env.items() if isinstance(value, str)}
@@ -129,7 +146,7 @@ def _problem(job: Job) -> str:
         )
     if job.prevent_destroy and JOB_ITSELF in targets:
         return "prevent_destroy contradicts its DeleteJob stage. Keep one."
-    if job.excludes and local_folder(job) is None:
+    if job.excludes and local_folder(job) is None and not local_modules(job):
         return "excludes has no effect without a local working_dir. Add one, or remove excludes."
     return ""
 
@@ -137,5 +154,4 @@ def _problem(job: Job) -> str:
 def _runtime_env_problem(job: Job) -> str:
     if job.working_dir is not None and "working_dir" in job.runtime_env:
         return "working_dir is given twice, once in runtime_env. Keep one."
-    local = "" if job.submitter.native else runtime_envs.local_file_problem(job.runtime_env)
-    return runtime_envs.env_problem(job.runtime_env, job.env) or local
+    return runtime_envs.env_problem(job.runtime_env, job.env)

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Mapping
+from types import ModuleType
 from typing import Any
 
 from rayinfra.resources import checks
@@ -12,6 +13,29 @@ _URI = re.compile(r"[a-z][a-z0-9+.-]*://")
 
 def path(value: Any) -> str:
     return checks.text(os.fspath(value) if isinstance(value, os.PathLike) else value)
+
+
+def module_path(value: Any) -> str:
+    """Like Ray, it also takes a module that has been imported."""
+    if isinstance(value, ModuleType):
+        value = next(iter(getattr(value, "__path__", ())), getattr(value, "__file__", None))
+    return path(value)
+
+
+def local_module(value: Any) -> str:
+    if is_uri(found := module_path(value)):
+        raise ValueError('it takes local paths. Give a URI in runtime_env={"py_modules": [...]}.')
+    return found
+
+
+def document(value: Any) -> dict[str, Any]:
+    given = checks.mapping(checks.text, lambda item: item)(value)
+    for key, item in given.items():
+        if key == "py_modules" and item is not None:
+            given[key] = checks.sequence(module_path)(item)
+        elif isinstance(item, os.PathLike):
+            given[key] = path(item)
+    return dict(checks.document(given))
 
 
 def is_uri(value: object) -> bool:
@@ -24,17 +48,4 @@ def env_problem(runtime_env: Mapping[str, Any], env: Collection[str]) -> str:
         return 'runtime_env: env_vars must map names to text. Put numbers in "quotes".'
     if twice := sorted(set(env_vars) & set(env)):
         return f"{twice[0]} is set both in env and in runtime_env. Keep one."
-    return ""
-
-
-def local_file_problem(runtime_env: Mapping[str, Any]) -> str:
-    if not all(map(is_uri, runtime_env.get("py_modules") or ())):
-        return "runtime_env: py_modules takes only URIs. Give local packages as py_modules=[...]."
-    for key in ("pip", "uv", "conda"):
-        value = runtime_env.get(key)
-        if isinstance(value, str) and value.endswith((".txt", ".yml", ".yaml")):
-            return (
-                f"runtime_env: {key} names a file, which the cluster cannot read. Give its "
-                "contents instead, like Path('requirements.txt').read_text().splitlines()."
-            )
     return ""

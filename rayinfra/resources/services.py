@@ -13,6 +13,7 @@ from rayinfra.resources import checks, runtime_envs, serve_options
 from rayinfra.resources.base import Resource, check_resource
 from rayinfra.resources.checks import check, optional
 from rayinfra.resources.clusters import ClusterSpec, ray_version
+from rayinfra.resources.declared import Declared
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import env_with_outputs
 from rayinfra.resources.outputs import Output
@@ -60,14 +61,14 @@ _APPLICATION_CHECKS: dict[str, checks.Check] = {
         )
     ),
     "args": checks.mapping(checks.text, _argument),
-    "runtime_env": checks.document,
+    "runtime_env": runtime_envs.document,
     "deployments": checks.mapping(checks.text, serve_options.deployment_options),
     "overrides": serve_options.application_options,
 }
 
 
 @frozen(kw_only=True)
-class Application:
+class Application(Declared):
     """One Serve application. `deployments` holds Serve's options by deployment name."""
 
     import_path: str = field(kw_only=False)
@@ -99,7 +100,7 @@ _SERVICE_CHECKS: dict[str, checks.Check] = {
     "cluster": _own_cluster,
     "working_dir": optional(runtime_envs.path),
     "excludes": checks.sequence(checks.text),
-    "py_modules": checks.sequence(runtime_envs.path),
+    "py_modules": checks.sequence(runtime_envs.local_module),
     "env": env_with_outputs,
     "rollout": checks.matching(re.compile("blue_green|in_place"), '"blue_green" or "in_place"'),
     "start_timeout": optional(checks.positive_duration),
@@ -169,6 +170,8 @@ def _problems(service: Service) -> Iterator[str]:
         yield "overrides: give serveConfigV2 as Application and serve_options instead."
     if service.excludes and not (local_folder(service) or service.py_modules):
         yield "excludes has no effect without a local working_dir. Add one, or remove excludes."
+    if service.py_modules and is_uri(service.working_dir):
+        yield "py_modules travel in its working_dir, which is a URI. Give both as folders, or URIs."
     release = ray_release(service)
     yield from serve_options.lacking(service.serve_options, release)
     for app in apps:
@@ -185,4 +188,5 @@ def _runtime_env_problems(service: Service, runtime_env: Mapping[str, Any]) -> I
     if folder is not None and not is_uri(folder):
         yield "runtime_env: working_dir takes only a URI. Give a folder as Service(working_dir=)."
     yield from filter(None, [runtime_envs.env_problem(runtime_env, service.env)])
-    yield from filter(None, [runtime_envs.local_file_problem(runtime_env)])
+    if not all(map(is_uri, runtime_env.get("py_modules") or ())):
+        yield "runtime_env: py_modules takes only URIs. Give packages as Service(py_modules=)."

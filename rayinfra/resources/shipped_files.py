@@ -22,6 +22,12 @@ class File(NamedTuple):
     path: str
     size: int
     executable: bool
+    # Then `path` is the wheel's.
+    in_wheel: bool = False
+
+    @property
+    def key(self) -> str:
+        return f"{self.path}/{self.name}" if self.in_wheel else self.path
 
     @classmethod
     def at(cls, path: str, name: str) -> File:

@@ -18,6 +18,7 @@ from rayinfra.provider import (
     Submission,
     collecting,
     local_folder,
+    local_modules,
     ray_runtime_env,
     seconds,
     to_yaml,
@@ -121,9 +122,10 @@ def _refuse_without_script(job: Job, who: str) -> None:
         raise DeclarationError(
             f"outputs are collected by rayinfra's submitter, which {who} turns off. Remove one."
         )
-    if local_folder(job) is not None:
+    if local_folder(job) is not None or local_modules(job):
+        what = "package" if local_folder(job) is None else "working_dir"
         raise DeclarationError(
-            f"a local working_dir travels with rayinfra's submitter, which {who} turns off. "
+            f"a local {what} travels with rayinfra's submitter, which {who} turns off. "
             "Remove that, or give a URI."
         )
     for name, value in job.env.items():

@@ -12,7 +12,7 @@ from rayinfra.resources.clusters import (
     nodes,
 )
 from rayinfra.resources.code import Code
-from rayinfra.resources.jobs import Job, local_folder
+from rayinfra.resources.jobs import Job, local_folder, without_local_code
 from rayinfra.resources.pods import Node
 
 
@@ -30,17 +30,17 @@ def job_parts(
     stack: str, job: Job, code: Code | None, upstream: Mapping[str, str]
 ) -> dict[str, str]:
     """A digest of each part of a job's identity. `upstream` has the runs that it depends on."""
-    cluster, runtime_env = job.cluster, dict(job.runtime_env)
+    cluster, runtime_env = job.cluster, without_local_code(job)
     images: Sequence[str] = ()
     if not isinstance(cluster, ExistingCluster):
         spec = cluster if isinstance(cluster, ClusterSpec) else cluster.spec
         images = sorted({_image(node, spec) or "" for node in nodes(spec)})
-    if local_folder(job) is not None:
-        runtime_env.pop("working_dir", None)
-        runtime_env.pop("excludes", None)
+    folder: object = code.digest if code else job.working_dir
+    if code and local_folder(job) is None:
+        folder = {"uri": job.working_dir, "py_modules": code.digest}
     parts = said(
         entrypoint=job.overrides.get("entrypoint") or job.entrypoint,
-        working_dir=code.digest if code else job.working_dir,
+        working_dir=folder,
         runtime_env=job.overrides.get("runtimeEnvYAML") or runtime_env,
         env=env_identity(job.env),
         image=images,

@@ -7,7 +7,7 @@ from rayinfra.planning.summaries import of_role, of_spec, plural
 from rayinfra.protocols import TIMEOUT, Dialect, Rendered
 from rayinfra.resources.clusters import ClusterSpec
 from rayinfra.resources.code import Code
-from rayinfra.resources.jobs import Job, local_folder
+from rayinfra.resources.jobs import Job, local_folder, local_modules
 from rayinfra.resources.outputs import UNKNOWN, Output
 from rayinfra.resources.pods import Submitter
 
@@ -15,7 +15,11 @@ from rayinfra.resources.pods import Submitter
 def summary(job: Job, code: Code | None) -> dict[str, str]:
     lines = {"entrypoint": job.entrypoint}
     if code:
-        lines["working_dir"] = f"{local_folder(job)} ({plural(len(code.files), 'file')})"
+        shipped = {"working_dir": local_folder(job), "py_modules": ", ".join(local_modules(job))}
+        lines |= {name: paths for name, paths in shipped.items() if paths}
+        last = "py_modules" if shipped["py_modules"] else "working_dir"
+        in_all = " in all" * all(shipped.values())
+        lines[last] = f"{shipped[last]} ({plural(len(code.files), 'file')}{in_all})"
     for name, value in job.env.items():
         if isinstance(value, Output):
             lines[f"env.{name}"] = f"{UNKNOWN}: the output {value.key} of {value.address}"
