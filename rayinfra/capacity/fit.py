@@ -92,11 +92,11 @@ def _over_quota(usage: Usage, quota: Quota) -> Iterator[Misfit]:
             users = [part for part in parts if weigh(part.demand).get(key)]
             yield _shortage(quota, key, stuck, (start if stuck else most)[key], free[key], users)
     # What is queued waits for room, but there will never be more than the whole quota.
-    queued: dict[str, list[Part]] = {}
+    queued: dict[tuple[str, str], list[Part]] = {}
     for part in usage.after:
         if part.demand.queue:
-            queued.setdefault(part.address, []).append(part)
-    for address, own in queued.items():
+            queued.setdefault((part.address, part.source.name), []).append(part)
+    for (address, _), own in queued.items():
         for key, need in sorted(added(at_start(part.demand) for part in own).items()):
             if need > quota.hard[key]:
                 yield _shortage(quota, key, True, need, quota.hard[key], own, address)
@@ -117,7 +117,7 @@ def _shortage(
     else:
         needed, has = phrase(key.removeprefix("requests."), need), figure(key, free)
     detail = f"{who} {'needs' if stuck else 'may need'} {needed}, and {quota.name} has {has}"
-    if len({part.address for part in users if part.passing}) > 1:
+    if len({part.run for part in users if part.passing}) > 1:
         detail += " (counting the jobs that can run at once)"
     addresses = tuple(dict.fromkeys(part.address for part in users))
     return Misfit(quota.name, stuck, detail, addresses, "", key, need, free, quota.enforced)
@@ -152,11 +152,19 @@ def _too_large(pod: Pod, machines: Sequence[Machine]) -> Misfit | None:
 
 
 def unplaced(usage: Usage, room: Room) -> list[str]:
-    """The roles that no node is for. Nodes may be made on demand, so their size is unknown."""
+    """The placements that no node has. Nodes may be made on demand, so their size is unknown."""
     found = (
-        f"{part.address} ({pods.role})"
+        _placement(pods.pod)
         for part in (usage.after if room.machines else ())
         for pods in (part.demand.pods if part.new else ())
         if pods.most and not any(machine.takes(pods.pod) for machine in room.machines)
     )
     return list(dict.fromkeys(found))
+
+
+def _placement(pod: Pod) -> str:
+    terms = (
+        f"{key}={'|'.join(values)}" if operator == "In" else " ".join([key, operator, *values])
+        for key, operator, values in pod.placements[0]
+    )
+    return ",".join(terms) or "only tolerated taints"

@@ -52,12 +52,18 @@ class Use:
 class Part:
     """The demand of one object."""
 
+    # Of its change.
     address: str
     source: Stored
     demand: Demand
-    passing: bool = False
+    # If it lasts only while a run does, the name of that.
+    run: str = ""
     # Its pods have yet to be made.
     new: bool = False
+
+    @property
+    def passing(self) -> bool:
+        return bool(self.run)
 
 
 @frozen
@@ -81,7 +87,7 @@ class Usage:
         runs: dict[str, dict[str, Decimal]] = {}
         for part in parts:
             if part.passing:
-                runs[part.address] = added([runs.get(part.address, {}), weigh(part.demand)])
+                runs[part.run] = added([runs.get(part.run, {}), weigh(part.demand)])
             else:
                 staying.append(weigh(part.demand))
         total = added(staying)
@@ -102,7 +108,7 @@ def gather(
     parallelism: int,
 ) -> Usage:
     """`uses` has the address of each one's change. `made_by` gives a live object's clusters."""
-    named = [(use.address or address, use) for address, use in uses]
+    named = list(uses)
     live = {id(stored) for _, use in named for stored in use.before}
     unchanged = live & {id(stored) for _, use in named for stored in use.after}
     demands: dict[int, Demand] = {}
@@ -113,15 +119,16 @@ def gather(
         return demands[id(stored)]
 
     def parts(address: str, use: Use, stored: Stored) -> Iterator[Part]:
-        own, stays = demand(stored), use.lingers or not use.passing
+        own, run = demand(stored), (use.address or address) if use.passing else ""
+        cluster_run = "" if use.lingers else run
         new = id(stored) not in live or own.refused
         # The object of a run outlasts its pods.
-        yield Part(address, stored, Demand(objects=own.objects), False, new)
-        yield Part(address, stored, evolve(own, objects={}, cluster=None), use.passing, new)
+        yield Part(address, stored, Demand(objects=own.objects), "", new)
+        yield Part(address, stored, evolve(own, objects={}, cluster=None), run, new)
         if own.cluster:
-            yield Part(address, stored, evolve(own.cluster, queue=own.queue), not stays, new)
+            yield Part(address, stored, evolve(own.cluster, queue=own.queue), cluster_run, new)
         for cluster in made_by(stored):
-            yield Part(address, cluster, demand(cluster), not stays, demand(cluster).refused)
+            yield Part(address, cluster, demand(cluster), cluster_run, demand(cluster).refused)
 
     def each_once(*sides: str) -> list[Part]:
         found: dict[tuple[str, str], Iterable[Part]] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import Decimal
 from functools import cached_property, partial
 from typing import cast
@@ -11,11 +11,11 @@ from typing import cast
 from attrs import define, evolve, field
 
 from rayinfra.capacity import fit
-from rayinfra.capacity.amounts import Amounts, added, beyond, listing
+from rayinfra.capacity.amounts import Amounts, added, beyond
 from rayinfra.capacity.cost import Cost, price
 from rayinfra.capacity.demand import Demand, Size, declared, requested
 from rayinfra.capacity.room import Room
-from rayinfra.capacity.usage import Part, Stored, Usage, gather
+from rayinfra.capacity.usage import Part, Stored, Usage, Use, gather
 from rayinfra.lifecycle.live import Live
 from rayinfra.planning.changes import Action, Planned
 from rayinfra.planning.context import Context
@@ -54,8 +54,22 @@ class Assessment:
         )
         return cast(list[Live], list(found))
 
-    def _gather(self, changes: Iterable[Planned]) -> Usage:
-        uses = ((c.address, use) for c in changes for use in c.footprint(self.context))
+    @cached_property
+    def standing(self) -> Sequence[Part]:
+        """What there is without this plan, and what would come by itself, as ticks do."""
+
+        def unapplied(change: Planned, use: Use) -> Use:
+            spare = use.spare if use.before else ()
+            return (
+                use if change.action is Action.NO_OP else evolve(use, after=use.before, spare=spare)
+            )
+
+        return self._gather(self.changes, unapplied).after
+
+    def _gather(
+        self, changes: Iterable[Planned], edit: Callable[[Planned, Use], Use] = lambda _, use: use
+    ) -> Usage:
+        uses = ((c.address, edit(c, use)) for c in changes for use in c.footprint(self.context))
         return gather(uses, self._demand, self._made_by, self.context.graph.order, self.parallelism)
 
     @cached_property
@@ -92,8 +106,8 @@ class Assessment:
     def unchecked(self) -> dict[str, str]:
         """What the demand was not held against, and why."""
         found = dict(self.room.unread)
-        if roles := fit.unplaced(self.changed, self.room):
-            found[f"nodes for {listing(roles, 3)}"] = "no node has that placement now"
+        for placement in fit.unplaced(self.changed, self.room):
+            found[f"nodes with {placement}"] = "there is none now"
         for queue in sorted({part.demand.queue for part in self.changed.after} - {""}):
             found[f"queue {queue}"] = "what is in it waits until it has room"
         return found

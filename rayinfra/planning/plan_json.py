@@ -44,7 +44,7 @@ def _cost(assessment: Assessment) -> dict[str, Any] | None:
         return None
     return {
         "currency": prices.currency or None,
-        "before": assessment.cost(usage.before).as_json(),
+        "before": assessment.cost(assessment.standing).as_json(),
         "after": assessment.cost(usage.after).as_json(),
         "after_jobs_end": assessment.cost([p for p in usage.after if not p.passing]).as_json(),
         "warnings": list(prices.problems),

@@ -68,13 +68,13 @@ def _cost(assessment: Assessment) -> Iterator[Styled]:
     if prices is None:
         return
     usage = assessment.usage
-    before, after = assessment.cost(usage.before), assessment.cost(usage.after)
+    before, after = assessment.cost(assessment.standing), assessment.cost(usage.after)
     staying = assessment.cost([part for part in usage.after if not part.passing])
     text = " -> ".join(dict.fromkeys([prices.figures(before), prices.figures(after)]))
     if before.min is not None or after.min is not None:
         text += f" {prices.unit}" if after.min is not None else ""
     if staying != after and staying.min is not None:
-        text += f", and {prices.figures(staying)} once its jobs have ended"
+        text += f", and {prices.figures(staying)} while no job runs"
     unpriced = sorted({*before.unpriced, *after.unpriced})
     yield f"Cost: {text}." + (f" Unpriced: {listing(unpriced)}." if unpriced else ""), ""
     yield from ((f"Warning: {problem}", "yellow") for problem in prices.problems[:_MOST_WARNINGS])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rayinfra import ExistingCluster, Head, SharedCluster, Submitter
+from rayinfra import ExistingCluster, Head, Schedule, SharedCluster, Submitter
 from rayinfra.capacity.cost import Prices
 from rayinfra.capacity.room import Room
 from tests.planning.declare import cluster, elastic, fixed, job, spec
@@ -41,7 +41,7 @@ def test_a_jobs_own_cluster_is_priced_while_it_runs(world):
     text, cost = priced(world, cluster(), job("next", depends_on=[first], submitter=free))
     assert "# costs 2.16 USD an hour" in text
     assert "while it runs" in text
-    assert "Cost: 0.00 -> 2.22 USD an hour, and 0.06 once its jobs have ended." in text
+    assert "Cost: 0.00 -> 2.22 USD an hour, and 0.06 while no job runs." in text
     assert ends(cost["after_jobs_end"]) == (HEAD, HEAD)
 
 
@@ -81,3 +81,15 @@ def test_without_prices_no_cost_is_shown(world):
     plan = world.plan(cluster())
     assert "Cost" not in str(plan)
     assert json.loads(plan.to_json())["cost"] is None
+
+
+def test_a_plan_with_no_changes_shows_no_change_of_cost(world):
+    free = Submitter(cpu=0, memory=0)
+    pool = SharedCluster("pool", spec(), count=3)
+    ticks = [job("own", submitter=free), job("guest", on=pool, submitter=free)]
+    for declared, most in ((pool, 3), (Schedule("nightly", "0 2 * * *", ticks), 4)):
+        assert "# costs " in priced(world, declared)[0]
+        world.apply(declared)
+        _, cost = priced(world, declared)
+        assert cost["before"] == cost["after"]
+        assert cost["after"]["max"] == pytest.approx(most * HEAD)

@@ -198,7 +198,7 @@ def test_a_pod_is_held_against_the_nodes_that_it_may_get(world):
     assert "Fit: within the nodes' sizes." in str(plan(cpu=8, gpu=2, **tolerant))
     unknown = plan(cpu=99, node_selector={"pool": "made-on-demand"})
     assert misfits(unknown) == []
-    assert "not checked against nodes for cluster.c (workers.a)" in str(unknown)
+    assert "not checked against nodes with pool=made-on-demand (there is none now)" in str(unknown)
 
 
 def test_locally_the_plan_warns_when_the_machine_is_too_small(tmp_path):

@@ -8,13 +8,14 @@ from attrs import evolve, frozen
 
 from rayinfra.capacity.usage import Use
 from rayinfra.kinds.job.changes import NewRun
+from rayinfra.kinds.shared_cluster.planning import pool_use
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, HISTORY, JOB, RECORD, SCHEDULE
+from rayinfra.lifecycle.live import BUNDLE, HISTORY, JOB, RECORD, SCHEDULE
 from rayinfra.lifecycle.schedules import Definition
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.changes import Planned, policies
 from rayinfra.planning.context import Context
-from rayinfra.protocols import Dialect, Rendered
+from rayinfra.protocols import Dialect
 from rayinfra.resources.clusters import SharedCluster
 
 _TICKS_SHOWN = 3
@@ -67,11 +68,13 @@ class ScheduleChange(Planned):
         for job in self.jobs:
             name, needs = f"{job.address} at a tick", [f"{n} at a tick" for n in job.upstream]
             yield from (evolve(use, address=name, needs=needs) for use in job.footprint(context))
-            on = job.submission
-            if isinstance(job.job.cluster, SharedCluster) and on.cluster_body:
-                warm = context.snapshot.find(CLUSTER, on.cluster_name)
-                cluster = warm or Rendered(CLUSTER, on.cluster_name, on.cluster_body)
-                yield Use([warm] if warm else [], [cluster], address=job.job.cluster.address)
+        pools = {
+            j.job.cluster.address: j.job.cluster
+            for j in self.jobs
+            if isinstance(j.job.cluster, SharedCluster)
+        }
+        for address, pool in pools.items():
+            yield pool_use(context, pool, [j.address for j in self.jobs if address in j.uses])
 
     def left_undone(self) -> Iterable[str]:
         return [

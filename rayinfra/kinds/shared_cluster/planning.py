@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -71,22 +71,12 @@ class Acquisition(SharedChange):
         return None if self.action is Action.NO_OP else facts
 
     def footprint(self, context: Context) -> Iterable[Use]:
-        """A pool has as many clusters at the start as it has jobs that can run at once."""
         claimed = {live.name for live, _ in context.claims.get(self.address, ())}
         if self.action is Action.NO_OP and self.name not in claimed:
             return ()
-        pool, _ = slots(
-            self.cluster, context.stack, context.dialect, partial(context.snapshot.find, CLUSTER)
-        )
-        warm = [slot.warm for slot in pool if slot.warm]
-        cold = [slot.rendered for slot in pool if not slot.warm]
-        wanted = 1
-        if cold and len(pool) > 1:
-            users = (context.planned.get(a) for a in context.graph.dependents(self.address))
-            jobs = {c.address: Decimal(1) for c in users if c and self.address in c.uses}
-            wanted = max(1, int(heaviest_moment(jobs, context.graph.needs, len(pool))))
-        starting = max(0, wanted - len(warm))
-        return [Use(warm, [*warm, *cold[:starting]], spare=cold[starting:])]
+        users = (context.planned.get(a) for a in context.graph.dependents(self.address))
+        jobs = [change.address for change in users if change and self.address in change.uses]
+        return [pool_use(context, self.cluster, jobs)]
 
     def data(self) -> Mapping[str, Any]:
         return {
@@ -188,6 +178,18 @@ def first_slot(context: Context, cluster: SharedCluster) -> tuple[Slot, list[str
     # With none left, a plan that starts nothing on it can still be made.
     found = found or slots(cluster, context.stack, context.dialect, lambda _: None)[0]
     return next((slot for slot in found if slot.warm), found[0]), notes
+
+
+def pool_use(context: Context, cluster: SharedCluster, jobs: Collection[str]) -> Use:
+    """It has as many clusters at the start as those jobs can keep busy at once."""
+    pool, _ = slots(
+        cluster, context.stack, context.dialect, partial(context.snapshot.find, CLUSTER)
+    )
+    warm = [slot.warm for slot in pool if slot.warm]
+    cold = [slot.rendered for slot in pool if not slot.warm]
+    busy = heaviest_moment(dict.fromkeys(jobs, Decimal(1)), context.graph.needs, len(pool))
+    starting = max(0, max(1, int(busy)) - len(warm))
+    return Use(warm, [*warm, *cold[:starting]], spare=cold[starting:])
 
 
 def _wanted(context: Context, address: str) -> tuple[bool, bool]:
