@@ -16,10 +16,10 @@ from rayinfra.provider import (
     retry_conflicts,
 )
 from rayinfra_kuberay.rendering.merging import merged
-from rayinfra_kuberay.rendering.services import NEW_CLUSTER, NO_NEW_CLUSTER
+from rayinfra_kuberay.rendering.services import NO_NEW_CLUSTER
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
-from rayinfra_kuberay.store.objects import dig
+from rayinfra_kuberay.store.service_status import INCREMENTAL
 
 REFUSED_CONFIG = "FailedToUpdateServeApplications"
 _NOTHING_PENDING = {"pendingServiceStatus": None}
@@ -34,7 +34,8 @@ def abandon(
     So it is kept from starting any until the pending one is out of its status.
     """
     new_release = service.body["spec"]["rayClusterConfig"] != body["spec"]["rayClusterConfig"]
-    if dig(body, "spec", "upgradeStrategy", "type") != NEW_CLUSTER or not new_release:
+    strategy = body["spec"]["upgradeStrategy"]["type"]
+    if strategy == INCREMENTAL or not new_release:  # that one goes back by itself
         return update(service, body, marks)
     held = {**body, "spec": _with_strategy(body["spec"], NO_NEW_CLUSTER)}
     generation = update(service, held, marks).generation
@@ -46,9 +47,7 @@ def abandon(
         patch = {"metadata": {"resourceVersion": live.version}, "status": _NOTHING_PENDING}
         path = f"{store.path(SERVICE, live.name)}/status"
         live = store.live(SERVICE, store.api.call("PATCH", path, patch))
-        return update(
-            live, {**live.body, "spec": _with_strategy(live.body["spec"], NEW_CLUSTER)}, {}
-        )
+        return update(live, {**live.body, "spec": _with_strategy(live.body["spec"], strategy)}, {})
 
     return retry_conflicts(release)
 

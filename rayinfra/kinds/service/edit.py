@@ -110,9 +110,10 @@ def compare_service(
     in_place = service.rollout == IN_PLACE
     known_sizes, ray = Progress.of(live).deployments, ray_release(service)
     verdict = judge(before, after, ClusterEdit(causes, ends_workers), in_place, known_sizes, ray)
+    active = [each for each in clusters if each.name == live.service.active]
     if suspends:
         verdict = evolve(verdict, rollout=Rollout.OUTAGE, cause="it is suspended")
-    elif in_place and not verdict.new_cluster and outdated(dialect, live, clusters):
+    elif in_place and not verdict.new_cluster and outdated(dialect, live, active):
         verdict = Verdict(Rollout.OUTAGE, "an earlier apply did not get to replace its cluster")
     if verdict.new_cluster:
         cluster = _with_counts(dialect, cluster, wanted.cluster, shape)

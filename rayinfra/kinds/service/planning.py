@@ -14,7 +14,7 @@ from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.service import serve_config, wording
 from rayinfra.kinds.service.edit import Declared, Edit, compare_service, services_of
-from rayinfra.kinds.service.progress import Progress, is_service
+from rayinfra.kinds.service.progress import Progress, is_service, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout, Verdict
 from rayinfra.lifecycle import outputs
 from rayinfra.lifecycle.attachments import attachment_marks
@@ -232,8 +232,12 @@ def _update(context: Context, change: ServiceChange, live: Live) -> ServiceChang
             change, action=Action.UPDATE, reason="it is only stamped, and nothing restarts"
         )
     unwell = [f"{n} is {s}" for n, s in live.service.applications.items() if s != "RUNNING"]
-    reason = "its rollout is under way" if Progress.of(live).since else ", ".join(unwell)
-    return evolve(change, wait=bool(reason), reason=reason)
+    if Progress.of(live).since:
+        unwell = ["its rollout is under way"]
+    elif not looks_healthy(live):
+        unwell = unwell or ["it is not healthy yet"]
+    waits = bool(unwell) and not live.service.suspended
+    return evolve(change, wait=waits, reason=", ".join(unwell) * waits)
 
 
 def plan_removals(context: Context, address: str) -> Iterator[ServiceRemoval]:
