@@ -42,7 +42,7 @@ Time = str | date | datetime
 
 # A schedule's history is one object.
 MOST_TRIGGERED = 500
-# Once in so many looks, the command does what the reaper should have.
+# At first, and then once in so many looks, the command starts what the reaper has not.
 _LOOKS_PER_NUDGE = 10
 _SHOWN_LINES = 20
 
@@ -157,10 +157,9 @@ def _follow(step: Step, record: Live, names: Collection[str], detach: bool) -> l
     backend, wait = delegating(step.backend), step.wait("its ticks to end", None)
     told: dict[str, str] = {}
     for look in itertools.count():
-        nudges = look % _LOOKS_PER_NUDGE == 0
+        nudges = look < _LOOKS_PER_NUDGE or look % _LOOKS_PER_NUDGE == 0
         with contextlib.suppress(Forbidden):  # then only the reaper can
-            if nudges:
-                keep_ticking(backend, _current(step, record), backend.now())
+            keep_ticking(backend, _current(step, record), backend.now())
         ticks = [tick for tick in all_ticks(backend, _current(step, record)) if tick.name in names]
         if detach:
             break

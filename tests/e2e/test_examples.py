@@ -33,6 +33,7 @@ def test_each_example_has_a_test():
         "sharing",
         "orchestrator",
         "cleanup",
+        "nightly",
         "serving",
     }
 
@@ -110,3 +111,13 @@ def test_serving(target, local_serve, monkeypatch):
     with stack.connect("api") as connection, direct.open(f"{connection.url}/?x=10") as response:
         assert json.load(response) == {"y": 31}
     run("destroy", "--auto-approve", "--force", image)
+
+
+def test_nightly(target):
+    run = command_for(target, "nightly")
+    assert "next ticks" in run("apply", "--auto-approve")
+    assert "2026-03-01T02:00:00+01:00 succeeded" in run("trigger", "nightly", "--at=2026-03-01")
+    assert "scored events/2026-02-28 with models/churn-v1" in run("logs", "score")
+    assert "No changes." in run("plan")
+    run("destroy", "--auto-approve")
+    assert "Nothing has run." in run("history")

@@ -79,14 +79,19 @@ def _detached(backend: Backend, context: Context, change: Planned) -> Planned:
     if isinstance(change, KeptRun):
         reason = change.reason.partition(": apply waits")[0]
         return evolve(change, swept=True, reason=reason)
-    own = change.rendered.shape is not None
-    if backend.reaper and own and change.stamp.timeout and TIMEOUT not in change.rendered.native:
-        notes.append(
-            "if its cluster needs a token, the reaper cannot ask Ray there: at its timeout, the "
-            "job is then ended by deleting that cluster at once"
-        )
+    notes += unattended_notes(backend, change)
     rules = (f"started by {context.dialect.sweeper}, when its turn comes", *change.rules)
     return evolve(change, swept=True, notes=tuple(notes), rules=rules)
+
+
+def unattended_notes(backend: Backend, change: RunChange) -> list[str]:
+    own = change.rendered.shape is not None
+    if backend.reaper and own and change.stamp.timeout and TIMEOUT not in change.rendered.native:
+        return [
+            "if its cluster needs a token, the reaper cannot ask Ray there: at its timeout, the "
+            "job is then ended by deleting that cluster at once"
+        ]
+    return []
 
 
 def _refuse_what_waits_for_a_job(context: Context, changes: Sequence[Planned]) -> None:

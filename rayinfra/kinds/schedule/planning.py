@@ -9,7 +9,8 @@ from attrs import evolve
 
 from rayinfra.kinds.job import planning as job_planning
 from rayinfra.kinds.job.changes import NewRun
-from rayinfra.kinds.job.overtaking import RETRIES_NOTE
+from rayinfra.kinds.job.detaching import unattended_notes
+from rayinfra.kinds.schedule import wording
 from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval, next_ticks, settings
 from rayinfra.lifecycle.cron import Cron
 from rayinfra.lifecycle.live import SCHEDULE, JobState, Live
@@ -58,14 +59,16 @@ def plan(context: Context, schedule: Schedule) -> ScheduleChange:
     )
     action, reasons, diff = Action.CREATE, [], Diff()
     if live and stored:
-        definition = _with_ignored(definition, stored.definition, ignored)
+        declared, definition = definition, _with_ignored(definition, stored.definition, ignored)
         diff = Diff(_differences(stored.definition, definition))
         policies = ("depends_on", "prevent_destroy")
         diff, stamp = with_policies(diff, stamp, stamp_of(live), ignored, policies)
         reasons = [*_edits(stored.definition, definition), *_other_reasons(context, stored, jobs)]
         action = Action.UPDATE if diff.fields or reasons else Action.NO_OP
         marks = any(field.name.startswith(("labels.", "annotations.")) for field in diff.fields)
-        if not (reasons or marks or definition.parts != stored.definition.parts):
+        if reasons or marks or definition.parts != stored.definition.parts:
+            definition = replace(definition, parts=declared.parts, upstream=declared.upstream)
+        else:
             jobs = []
     coming = next_ticks(definition, context.snapshot.now)
     return ScheduleChange(
@@ -74,9 +77,9 @@ def plan(context: Context, schedule: Schedule) -> ScheduleChange:
         name,
         "; ".join(reasons),
         diff.fields,
-        summary=_summary(definition) if action is Action.CREATE else {},
-        rules=tuple(_rules(context, definition, coming, jobs, action)),
-        notes=tuple(note for job in jobs for note in _notes(context, job)),
+        summary=wording.summary(definition, jobs) if action is Action.CREATE else {},
+        rules=tuple(wording.rules(context, definition, coming, jobs, action)),
+        notes=tuple(note for job in jobs for note in wording.notes(context, job)),
         live=live,
         needed=stamp_of(live).depends_on if live else (),
         swept=True,
@@ -91,6 +94,8 @@ def _plan_jobs(context: Context, schedule: Schedule) -> list[NewRun]:
     """Each as if it had never run, whatever an apply has done with it."""
     tick = copy.copy(context)
     tick.owned, tick.planned = {}, dict(context.planned)
+    # While it is paused, its clusters may be suspended or absent.
+    tick.offline = context.offline or schedule.paused
     jobs = []
     for address in context.graph.deferred[schedule.address]:
         job = context.graph.resources[address]
@@ -178,47 +183,6 @@ def _other_reasons(context: Context, stored: Stored, jobs: Sequence[NewRun]) -> 
             yield f"{cluster} is made anew"
 
 
-def _summary(definition: Definition) -> dict[str, str]:
-    shown = {**settings(definition), "jobs": ", ".join(definition.parts)}
-    del shown["paused"]
-    return {name: str(value) for name, value in shown.items()}
-
-
-def _rules(
-    context: Context,
-    definition: Definition,
-    coming: Sequence[str],
-    jobs: Sequence[NewRun],
-    action: Action,
-) -> Iterator[str]:
-    if definition.paused:
-        yield "it is paused: only `rayinfra trigger` runs it"
-    else:
-        yield f"next ticks, started by {context.dialect.sweeper}: {', '.join(coming)}"
-    if action is Action.UPDATE:
-        yield "this counts from the next tick, and ends none"
-    for job in jobs if action is Action.CREATE else ():
-        yield f"{job.address}: " + "; ".join(f"{k} = {v}" for k, v in job.summary.items())
-        yield from (f"{job.address}: {rule}" for rule in job.rules)
-
-
-def _notes(context: Context, change: NewRun) -> Iterator[str]:
-    job, cluster = change.job, change.job.cluster
-    for note in change.notes:
-        if note != RETRIES_NOTE:
-            warning, _, text = note.rpartition("warning: ")
-            yield f"{'warning: ' * (text != note)}{job.address}: {warning}{text}"
-    if job.address not in context.graph.dormant:
-        yield f"{job.address} also runs at apply, since the stack lists it or needs it elsewhere"
-    elif job.ignore_changes or job.prevent_destroy:
-        yield f"{job.address} runs only at ticks: ignore_changes and prevent_destroy do nothing"
-    if isinstance(cluster, Cluster) and (cluster.ttl is not None or cluster.idle_ttl is not None):
-        yield (
-            f"warning: {job.address} fails once {cluster.address} has expired, since only an apply "
-            "makes that again. A SharedCluster is made whenever a tick needs it"
-        )
-
-
 def unended(stored: Stored) -> tuple[str, ...]:
     running = (tick for tick in stored.ticks if tick.state is JobState.RUNNING)
     return tuple(f"the tick for {tick.scheduled_at} is running" for tick in running)
@@ -234,12 +198,16 @@ def with_running_ticks(
         if (record := record_at(context, address)) and (running := unended(Stored.of(record))):
             for need in stamp_of(record).depends_on:
                 needed[need].append(f"{address} needs it, and {running[0]}")
-    return [
-        evolve(change, busy=(*change.busy, *needed[change.address]))
-        if change.address in needed and change.action in _ENDING and not change.is_run
-        else change
-        for change in changes
-    ]
+
+    def reviewed(change: Planned) -> Planned:
+        if isinstance(change, ScheduleChange):
+            notes = (f"{j.address}: {n}" for j in change.jobs for n in unattended_notes(backend, j))
+            return evolve(change, notes=(*change.notes, *notes))
+        if change.address in needed and change.action in _ENDING and not change.is_run:
+            return evolve(change, busy=(*change.busy, *needed[change.address]))
+        return change
+
+    return list(map(reviewed, changes))
 
 
 def plan_removals(context: Context, address: str) -> Iterator[ScheduleRemoval]:

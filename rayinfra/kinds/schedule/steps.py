@@ -15,7 +15,7 @@ from rayinfra.kinds.job import handing_over, submitting
 from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval
 from rayinfra.kinds.schedule.planning import unended
 from rayinfra.lifecycle import history, tick_removal, ticks
-from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
 from rayinfra.lifecycle.live import JOB, SCHEDULE, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.schedules import Stored, all_ticks, past_ticks, rewrite
@@ -66,7 +66,8 @@ def end_ticks(step: Step, record: Live, edit: Callable[[Stored], Stored]) -> Col
     while current and ending & {tick.name for tick in Stored.of(current).ticks}:
         wait.check()
         step.tracker.pause(pause)
-        keep_ticking(backend, current, backend.now())
+        with contextlib.suppress(Forbidden):  # to read a template, which the reaper may
+            keep_ticking(backend, current, backend.now())
         current, pause = backend.get(SCHEDULE, record.name), min(pause + 0.05, 1)
     return ending
 
@@ -87,7 +88,8 @@ def tear_down(step: Step, change: ScheduleChange | ScheduleRemoval) -> None:
         with step.writing():
             jobs = remove(step, change.live, lambda step, job: submitting.delete_runs(step, [job]))
         for job in jobs if not step.settings.no_wait else ():
-            step.until_gone(job)
+            if step.backend.get(JOB, job.name):
+                step.until_gone(job)
 
 
 def cancel(step: Step, record: Live) -> ResourceResult:

@@ -1,0 +1,3 @@
+import os
+
+print(f"scored {os.environ['ROWS']} with {os.environ['MODEL']}")
