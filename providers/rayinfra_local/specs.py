@@ -25,6 +25,7 @@ from rayinfra.provider import (
     bounds,
     collecting,
     is_gpu,
+    local_folder,
     mounted,
     ray_runtime_env,
     references,
@@ -113,6 +114,8 @@ def job_body(job: Job, submission: Submission) -> dict[str, Any]:
         "env": _env(late),
         "bundle": submission.bundle,
     }
+    if submission.bundle and local_folder(job) is None:
+        body["only_modules"] = True
     if job.outputs:
         body["outputs"] = list(job.outputs)
     if isinstance(job.cluster, ClusterSpec):

@@ -11,6 +11,7 @@ from attrs import field, frozen
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, check_resource
 from rayinfra.resources.checks import check, optional
+from rayinfra.resources.declared import Declared
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import Head, Node, SecretRef, WorkerGroup, bounds, env_map
 from rayinfra.resources.units import Duration
@@ -34,7 +35,7 @@ _SPEC_CHECKS: dict[str, checks.Check] = {
 
 
 @frozen(kw_only=True)
-class ClusterSpec:
+class ClusterSpec(Declared):
     """The shape of a cluster: a value, not a resource."""
 
     image: str | None = field(default=None, kw_only=False)

@@ -11,6 +11,7 @@ from attrs import field, frozen
 
 from rayinfra.resources import checks
 from rayinfra.resources.checks import check, optional
+from rayinfra.resources.declared import Declared
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.outputs import Output
 from rayinfra.resources.units import Duration, Quantity, amount
@@ -22,7 +23,7 @@ _BUILT_IN_RESOURCES = {"CPU": "num-cpus", "GPU": "num-gpus", "memory": "memory"}
 
 
 @frozen
-class SecretRef:
+class SecretRef(Declared):
     """A value in any `env` that is read from a key of a Secret."""
 
     name: str
@@ -112,7 +113,7 @@ _GROUP_CHECKS: dict[str, checks.Check] = {
 
 
 @frozen(kw_only=True)
-class Role:
+class Role(Declared):
     """One role's pod. No role inherits another's size, GPUs, volumes or placement."""
 
     cpu: Quantity | None = 1

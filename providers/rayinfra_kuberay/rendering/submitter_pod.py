@@ -17,6 +17,7 @@ from rayinfra.provider import (
     SecretRef,
     Submission,
     Submitter,
+    local_folder,
     needs_guard,
 )
 from rayinfra_kuberay.rendering.auth import in_ray_container
@@ -102,6 +103,7 @@ def scripted_template(
             "dollar_guard": DOLLAR_GUARD,
             "unguarded": [n for n in secrets if not needs_guard(n, None, submit["runtime_env"])],
             "parts": [f"{_PARTS_FOLDER}/{part}" for part in parts],
+            "only_modules": local_folder(job) is None,
             "outputs": bool(job.outputs),
         }
     )

@@ -76,7 +76,11 @@ def _submit(database: Database, job: Row, cluster: Row, dashboard: Dashboard) ->
         bundle = database.get(BUNDLE, job.body["bundle"])
         if bundle is None or not database.folder.bundle(bundle.uid).exists():
             return _finish(database, job, "its code is no longer stored. Apply again.")
-        runtime_env["working_dir"] = _upload(dashboard, database.folder.bundle(bundle.uid))
+        uri = _upload(dashboard, database.folder.bundle(bundle.uid))
+        if job.body.get("only_modules"):
+            runtime_env["py_modules"] = [uri, *(runtime_env.get("py_modules") or ())]
+        else:
+            runtime_env["working_dir"] = uri
     with editing_job(database, job.name, job.uid) as (job, progress):
         if job.deleting or progress.state.finished:
             return 0
