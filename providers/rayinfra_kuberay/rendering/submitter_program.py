@@ -14,7 +14,6 @@ import json
 import os
 import re
 import sys
-import threading
 import time
 import zipfile
 from collections.abc import Iterator
@@ -25,10 +24,12 @@ from urllib.parse import quote, urlencode
 PATIENCE_SECONDS = 220
 TERMINATION_MESSAGE = "/dev/termination-log"
 OUTPUTS = "outputs: "
-# The kubelet keeps 10 MiB of a log. Past the first bytes the copy is slowed, so that whoever
-# follows it can keep up, and says at times how many lines it has, so that a gap can be told.
-FIRST_BYTES, BYTES_PER_SECOND, COUNT = 6 * 2**20, 2**20, b"[rayinfra] lines so far: "
-END_LINES, END_BYTES, CATCH_UP_SECONDS = 100, 2**18, 3
+# The most that one look at the log takes in, and what is copied of it if that leaves a gap.
+MOST_LINES, MOST_BYTES, AFTER_GAP_BYTES = 200_000, 8 * 2**20, 2**20
+GAP = b"[rayinfra] Lines are missing here: the log grew too fast to be copied whole.\n"
+# The kubelet keeps 10 MiB of a log. A longer copy counts its lines, so that a gap can be told.
+LONG_BYTES, COUNT = 6 * 2**20, b"[rayinfra] lines so far: "
+SHORT_BYTES, ANCHOR_BYTES, ATTEMPTS_AT_END = 2**20, 2**14, 20
 FIRST_RAY_THAT_KEEPS_MODES = [2, 61]
 # Python runs this as it starts, in each of the job's processes on every node.
 RESTORE_MODES = """\
@@ -66,7 +67,7 @@ def token() -> str:
     return os.environ.get("RAY_AUTH_TOKEN", "").strip()
 
 
-def chunks(method: str, path: str, body: Any = None, timeout: float | None = 30) -> Iterator[bytes]:
+def chunks(method: str, path: str, body: Any = None, timeout: float = 30) -> Iterator[bytes]:
     """Ray's answer as it comes. LookupError for a 404, and OSError for what may pass."""
     headers = {"Authorization": f"Bearer {token()}"} if token() else {}
     if isinstance(body, dict):
@@ -93,15 +94,22 @@ def ask(method: str, path: str, body: Any = None, timeout: float = 30) -> Any:
         return None
 
 
-def log_file(info: Any, suffix: str = "", how: str = "file", lines: int = -1) -> Iterator[bytes]:
-    """Bytes, because the Jobs API gives up on a log that is not UTF-8, or has a long line."""
+def log_file(info: Any, suffix: str = "", lines: int = -1) -> tuple[bytes, bool]:
+    """A file's last lines, and whether they are more than are returned.
+
+    The Jobs API gives up on a log that is not UTF-8, or has a long line. And a stream that has
+    been left would take one of the 100 requests that the dashboard serves at a time, for good.
+    """
     name = f"job-driver-{info['submission_id']}.log{suffix}"
-    query = {"node_id": info["driver_node_id"], "filename": name, "lines": lines}
-    path = f"/api/v0/logs/{how}?{urlencode(query)}&format=text&interval=0.2&timeout=60"
-    for chunk in chunks("GET", path, timeout=60 if how == "file" else 600):
+    query = {"node_id": info["driver_node_id"], "filename": name, "lines": lines, "timeout": 120}
+    data, cut = bytearray(), False
+    for chunk in chunks("GET", f"/api/v0/logs/file?{urlencode(query)}&format=text", timeout=120):
         if chunk.startswith(b"[get_logs] Fetch log error"):  # how an older Ray fails
             raise OSError(chunk.decode(errors="replace"))
-        yield chunk
+        data += chunk
+        cut = cut or len(data) > MOST_BYTES
+        del data[:-MOST_BYTES]
+    return bytes(data), cut
 
 
 def with_modes_restored(data: bytes) -> bytes:
@@ -144,73 +152,70 @@ def submit(job: Any, job_id: str) -> None:
 
 
 class Log:
-    """Copies the job's log to standard output, each byte once, however often it is read."""
+    """Copies the job's log to standard output. Ray gives only a log's end, never from an offset."""
 
     def __init__(self, info: Any) -> None:
-        self.info, self.lock, self.closed = info, threading.Lock(), False
-        self.position, self.lines, self.counted, self.recent = 0, 0, 0, b""
-        threading.Thread(target=self.follow, daemon=True).start()
+        self.info, self.due, self.unsure, self.mid_line = info, 0.0, False, False
+        self.position, self.lines, self.counted, self.anchor = 0, 0, 0, b""
 
     @property
-    def size(self) -> int:
-        """On the node, where each line has a prefix."""
-        return self.position + 40 * self.lines
+    def is_long(self) -> bool:
+        return self.position + 40 * self.lines > LONG_BYTES  # on the node, each line has a prefix
 
-    def follow(self) -> None:
-        while not self.closed:
-            with contextlib.suppress(OSError, LookupError, Refused):
-                self.copy(log_file(self.info, how="stream"))
-            time.sleep(1)
+    def unseen(self) -> bytes:
+        """A short log is read whole. In a longer one, what was copied last is looked for."""
+        fewer = [self.anchor.count(b"\n") + 200, MOST_LINES // 10] * (self.position > SHORT_BYTES)
+        for lines in (*fewer, MOST_LINES):
+            data, cut = log_file(self.info, lines=lines)
+            if not cut and data.count(b"\n") < lines - 1:
+                return data[self.position :]
+            at = data.rfind(self.anchor) if self.anchor else -1
+            if at >= 0 and at == data.find(self.anchor):
+                self.unsure = False
+                return data[at + len(self.anchor) :]
+            if cut:
+                break
+        # Where the log repeats itself, a gap can be neither ruled out nor measured.
+        rest = data[at + len(self.anchor) :] if at >= 0 else data[-AFTER_GAP_BYTES:]
+        rest = rest if at >= 0 else rest.partition(b"\n")[2] or rest
+        if at < 0 or not self.unsure:
+            self.end_line()
+            self.write(GAP)
+        self.unsure = at >= 0
+        self.anchor = data[: len(data) - len(rest)][-ANCHOR_BYTES:]
+        return rest
 
-    def copy(self, source: Iterator[bytes], until: float = float("inf")) -> bool:
-        """True if it got to the end."""
-        offset = 0
-        for chunk in source:
-            with self.lock:
-                if self.closed or self.size > until:
-                    return False
-                new, before = chunk[self.position - offset :], self.size
-                self.position += len(new)
-                self.write(new)
-            offset += len(chunk)
-            if before > FIRST_BYTES:
-                time.sleep((self.size - before) / BYTES_PER_SECOND)
-        return True
+    def copy(self) -> None:
+        began = time.monotonic()
+        self.due = began + 1
+        new = self.unseen()
+        self.write(new)
+        self.anchor = (self.anchor + new)[-ANCHOR_BYTES:]
+        took = time.monotonic() - began
+        self.due = time.monotonic() + min(max(10 * took, 0.5), 20)
 
     def write(self, data: bytes) -> None:
+        self.position, self.lines = self.position + len(data), self.lines + data.count(b"\n")
         whole, newline, begun = data.rpartition(b"\n")
-        self.lines += data.count(b"\n")
-        self.recent = (self.recent + data)[-END_BYTES:]
-        if newline and self.size > max(FIRST_BYTES, self.counted + BYTES_PER_SECOND):
-            self.counted = self.size
-            data = b"%s\n%s%d\n%s" % (whole, COUNT, self.lines, begun)
+        counted = newline and self.is_long and self.position > self.counted + 2**18
+        if counted:
+            self.counted, data = self.position, b"%s\n%s%d\n%s" % (whole, COUNT, self.lines, begun)
+        self.mid_line = bool(begun) or (self.mid_line and not data)
         sys.stdout.buffer.write(data)
         sys.stdout.buffer.flush()
 
-    def finish(self) -> None:
-        if self.size <= FIRST_BYTES and self.copy(log_file(self.info), until=FIRST_BYTES):
-            return self.close(b"")
-        end = b""
-        for chunk in log_file(self.info, lines=END_LINES):
-            end = (end + chunk)[-END_BYTES:]
-        deadline = time.monotonic() + CATCH_UP_SECONDS
-        while not self.recent.endswith(end) and time.monotonic() < deadline:
-            time.sleep(0.1)
-        return self.close(end)
+    def end_line(self) -> None:
+        self.write(b"\n" * self.mid_line)
 
-    def close(self, end: bytes) -> None:
-        """A long log's end is written last and at once, so that no rotation can take it."""
-        with self.lock:
-            self.closed, complete = True, self.recent.endswith(end)
-            if self.recent and not self.recent.endswith(b"\n"):
-                self.write(b"\n")
-            if not end:
-                return
-            end = end if end.endswith(b"\n") else end + b"\n"
-            if not complete:
-                end = b"[rayinfra] Lines are missing here: the log is too long to copy.\n" + end
-            before = self.lines - end.count(b"\n") * complete
-            sys.stdout.buffer.write(b"%s%d\n%s%d\n%s" % (COUNT, self.lines, COUNT, before, end))
+    def finish(self) -> None:
+        self.copy()
+        if self.is_long:
+            # Once more, last and at once, so that no rotation can take it.
+            self.end_line()
+            end = self.anchor.removesuffix(b"\n").split(b"\n")
+            end = end[1:] or end
+            counts = [b"%s%d" % (COUNT, n) for n in (self.lines, self.lines - len(end))]
+            sys.stdout.buffer.write(b"\n".join([*counts, *end, b""]))
             sys.stdout.buffer.flush()
 
 
@@ -247,20 +252,23 @@ class Submitter:
                 self.log = Log(info)
             if info["status"] not in ("PENDING", "RUNNING"):
                 return self.finish(info)
+            if self.log and time.monotonic() >= self.log.due:
+                with contextlib.suppress(OSError, LookupError, Refused):
+                    self.log.copy()
             self.answered_at = time.monotonic()
             time.sleep(min(max((self.answered_at - began) / 40, 0.2), 2))
 
     def finish(self, info: Any) -> None:
         self.attempts_at_end += 1
         if info["status"] == "SUCCEEDED" and self.job["outputs"]:
-            leave(OUTPUTS.encode() + b"".join(log_file(info, ".outputs")))
+            leave(OUTPUTS.encode() + log_file(info, ".outputs")[0])
         try:
             if self.log:
                 self.log.finish()
-        except OSError as error:
-            if self.attempts_at_end < 3:
+        except (OSError, LookupError) as error:
+            if self.attempts_at_end < ATTEMPTS_AT_END:
                 raise
-            print(f"[rayinfra] Ray does not give the rest of the log: {error}", flush=True)
+            print(f"\n[rayinfra] Ray does not give the rest of the log: {error}", flush=True)
 
 
 def main() -> None:
