@@ -8,13 +8,14 @@ import uuid
 from contextlib import closing
 from pathlib import Path
 
-from attrs import evolve
+from attrs import asdict, evolve
 
 from rayinfra import registry
 from rayinfra.applying.apply import apply as carry_out
 from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyError, ApplyResult, ResourceResult
 from rayinfra.applying.step import Settings, Step
+from rayinfra.kinds.shared_cluster.identity import Borrowed
 from rayinfra.kinds.shared_cluster.steps import release
 from rayinfra.kinds.table import STEPS
 from rayinfra.lifecycle.errors import RayInfraError
@@ -24,12 +25,20 @@ from rayinfra.planner import Planner
 from rayinfra.planning.context import Options
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.secrets import Secrets
-from rayinfra.protocols import Provider
-from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
+from rayinfra.protocols import Backend, Provider
+from rayinfra.resources.clusters import (
+    Cluster,
+    ClusterSpec,
+    ExistingCluster,
+    SharedCluster,
+    volumes_of,
+)
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages
+from rayinfra.resources.manifests import CLAIM_KIND
 from rayinfra.resources.units import Duration
 from rayinfra.resources.variables import current_source, secrets_of
+from rayinfra.resources.volumes import Volume
 
 
 def run(
@@ -52,6 +61,7 @@ def run(
     stack = f"run-{uuid.uuid4().hex[:10]}"
     secrets = Secrets(graph.resources.values(), secrets_of(current_source()).values())
     with closing(registry.choose(provider, {}).open()) as backend:
+        graph = Graph([_on_its_volumes(backend, job)], root=base)
 
         def apply(options: Options, settings: Settings) -> ApplyResult:
             with Step.open(backend, stack, evolve(settings, unlocked=True), secrets) as step:
@@ -80,9 +90,21 @@ def run(
         return result[job]
 
 
+def _on_its_volumes(backend: Backend, job: Job) -> Job:
+    """A shared cluster with a volume is that of the stack which owns the volume."""
+    pool = job.cluster
+    if not (isinstance(pool, SharedCluster) and (volumes := volumes_of(pool.spec))):
+        return job
+    claim = backend.get(CLAIM_KIND, volumes[0].name)
+    owner = claim.stamp.stack if claim and claim.stamp else ""
+    return evolve(job, cluster=Borrowed(**asdict(pool, recurse=False), stack=owner))
+
+
 def _check_standalone(job: Job, graph: Graph) -> None:
     if any(
-        resource.depends_on or resource.prevent_destroy for resource in graph.resources.values()
+        resource.depends_on or resource.prevent_destroy
+        for resource in graph.resources.values()
+        if not isinstance(resource, Volume)
     ):
         raise DeclarationError(
             f"{job.address}: rayinfra.run runs one job and keeps nothing, so it takes no "

@@ -6,13 +6,14 @@ applies of a stack find out about each other's submissions.
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rayinfra.lifecycle import history, outputs
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError
-from rayinfra.lifecycle.live import APPLIED_BY, DATA, RECORD, STAMP, WHY, JobState, Live
+from rayinfra.lifecycle.live import APPLIED_BY, DATA, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json
@@ -22,6 +23,8 @@ from rayinfra.lifecycle.store import Store, retry_conflicts
 RECORD_FORMAT = 1
 # By the run's name, since version 0.1 leaves the mark when it gives the record to another run.
 _STARTED_AT = "started-at"
+# On a record that was made for a job that had none, until that job is seen to be still there.
+_UNCONFIRMED = "unconfirmed"
 LOG_TAIL_CHARACTERS = 4000
 # How long a head that does not answer is given to hand over a job's outputs.
 _OUTPUTS_PATIENCE = 600
@@ -176,7 +179,9 @@ def remember(
 
     def attempt() -> None:
         record = store.get(RECORD, record_name(stamp.stack, stamp.address))
-        if record is None and not create:
+        if record is None and not (create and _is_there(store, job)):
+            return
+        if record is not None and create and not _confirm(store, record, job):
             return
         if record is not None:
             known = Outcome.of_record(record)
@@ -191,9 +196,34 @@ def remember(
         if owes_outputs(job, record):
             outcome = replace(outcome, outputs=read_outputs(store, job))
             more[outputs.OUTPUTS] = outputs.encode(job.name, outcome.outputs)
-        try:
-            write_record(store, stamp, outcome, record, more)
-        except Gone:
-            return
+        with contextlib.suppress(Gone):
+            if record is None:
+                _confirm(
+                    store,
+                    write_record(store, stamp, outcome, None, {**more, _UNCONFIRMED: job.uid}),
+                    job,
+                )
+            else:
+                write_record(store, stamp, outcome, record, more)
 
     retry_conflicts(attempt)
+
+
+def _is_there(store: Store, job: Live) -> bool:
+    current = store.get(JOB, job.name)
+    return bool(current and current.uid == job.uid and current.stamp and not current.deleting)
+
+
+def _confirm(store: Store, record: Live, job: Live) -> bool:
+    """A destroy deletes the job first and its record after, so one that it missed is undone here.
+
+    Whoever goes on to delete the job has confirmed the record, so no other caller can undo it.
+    """
+    if record.marks.get(_UNCONFIRMED) != job.uid:
+        return True
+    with contextlib.suppress(Gone):
+        if _is_there(store, job):
+            store.annotate(record, {_UNCONFIRMED: None})
+        else:
+            store.delete(record)
+    return False

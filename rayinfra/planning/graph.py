@@ -46,6 +46,8 @@ class Graph:
             )
             for address, each in self.declared.items()
         }
+        # By former address, the present one.
+        self.moves = _moves(self.contents)
         self.needs = {a: _needs(r, self.contents[a], found) for a, r in found.items()}
         # What comes before each address: its `needs`, which are stored, and what it refers to.
         self.order = dict(self.needs)
@@ -214,6 +216,22 @@ def _duplicate(resource: Resource) -> DeclarationError:
     return DeclarationError(
         f"{resource.address} is declared twice (a duplicate). Rename one, or remove it."
     )
+
+
+def _moves(held: Mapping[str, Contents]) -> dict[str, str]:
+    moves: dict[str, str] = {}
+    for address, each in held.items():
+        if each.moved_from in held:
+            raise DeclarationError(
+                f"{address} is moved from {each.moved_from}, which is still declared. Remove that, "
+                "or moved_from."
+            )
+        if each.moved_from and moves.setdefault(each.moved_from, address) != address:
+            raise DeclarationError(
+                f"{moves[each.moved_from]} and {address} are both moved from {each.moved_from}. "
+                "Keep moved_from on one of them."
+            )
+    return moves
 
 
 def _needs(resource: Resource, held: Contents, found: Mapping[str, Resource]) -> tuple[str, ...]:

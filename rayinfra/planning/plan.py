@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from attrs import field, frozen
 
 from rayinfra.lifecycle.stamps import digest
-from rayinfra.planning import plan_json, plan_markdown, presenting
+from rayinfra.planning import plan_json, plan_markdown, presenting, released_plans
 from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import REMOVES, Action, Change, Planned
 from rayinfra.planning.context import Options
@@ -154,6 +154,8 @@ class Approval:
     options: Options
     salt: str
     digests: Mapping[str, str]
+    # By address, the text of a plan that version 0.1 saved.
+    shown: Mapping[str, Sequence[str]] | None = None
 
     @classmethod
     def of(cls, plan: Plan, salt: str = "") -> Approval:
@@ -183,6 +185,10 @@ class Approval:
             )
         done = basis_of(fresh).lapsing
         changed = [key for key, value in now.digests.items() if self.digests.get(key) != value]
+        if self.shown is not None:
+            runs = (c for c in basis_of(fresh).changes if c.is_run and c.address in self.digests)
+            same = {run.address for run in runs if released_plans.shows(self.shown, run)}
+            changed = [key for key in changed if key not in same]
         changed += [
             key for key in self.digests if key not in now.digests and not key.startswith(done)
         ]

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from attrs import asdict, frozen
+from attrs.filters import exclude
 
 from rayinfra.lifecycle.version import __version__
+from rayinfra.planning import released_plans
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.plan import Approval, Plan
@@ -55,7 +57,7 @@ def save(plan: Plan, path: Path, source: Source | None, secrets: Secrets) -> Non
             name: None if name in secrets_of(source) or secrets.overlaps(str(value)) else value
             for name, value in given.items()
         },
-        "approval": asdict(Approval.of(plan, salt=uuid.uuid4().hex)),
+        "approval": asdict(Approval.of(plan, uuid.uuid4().hex), filter=exclude("shown")),
         "plan": str(plan).splitlines(),
     }
     text = json.dumps(document, indent=2).replace("{\n  ", "{", 1)
@@ -77,6 +79,8 @@ def read(path: Path) -> SavedPlan:
         options: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in approval["options"].items()
         }
+        if document["rayinfra_version"].startswith("0.1."):
+            approval["shown"] = released_plans.blocks(document["plan"])
         files = [path.parent / name for name in document["stack_file"]]
         return SavedPlan(
             Approval(**{**approval, "options": Options(**options)}),

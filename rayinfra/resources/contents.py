@@ -17,7 +17,7 @@ from rayinfra.resources.clusters import (
     volumes_of,
 )
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job, local_folder, local_modules
+from rayinfra.resources.jobs import Job, former_address, local_folder, local_modules
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.outputs import Output, references
 from rayinfra.resources.pods import SecretRef
@@ -42,6 +42,8 @@ class Contents:
     excludes: Sequence[str] = ()
     # The kinds of its objects that no plan lists otherwise.
     kinds: Sequence[str] = ()
+    # The address that it had before a rename.
+    moved_from: str | None = None
     # False if nothing is stored of it.
     stamped: bool = True
     # No stack owns its object.
@@ -99,6 +101,7 @@ def _declared(resource: Resource) -> Contents:
                 modules=local_modules(resource),
                 excludes=[*resource.excludes, *(runtime_env.get("excludes") or ())],
                 runs=True,
+                moved_from=resource.moved_from and former_address(resource),
             )
         case services.Service():
             apps = services.applications(resource)

@@ -35,6 +35,7 @@ env_with_outputs = checks.mapping(
 )
 _JOB_CHECKS: dict[str, checks.Check] = {
     "name": checks.name(63),
+    "moved_from": optional(lambda name: checks.name(63)(checks.text(name).removeprefix("job."))),
     "entrypoint": checks.text,
     "cluster": checks.instance(ClusterSpec, Cluster, SharedCluster, ExistingCluster),
     "working_dir": optional(runtime_envs.path),
@@ -72,6 +73,7 @@ class Job(Resource):
     triggers: Any = field(default=None, hash=False, repr=False)
     overrides: Mapping[str, Any] = field(factory=dict, hash=False, repr=False)
     outputs: Sequence[str] = ()
+    moved_from: str | None = None
     py_modules: Sequence[str | os.PathLike[str] | ModuleType] = ()
 
     def __attrs_post_init__(self) -> None:
@@ -92,6 +94,10 @@ class Job(Resource):
                 f"{self.address} has no output {key!r}. {declared}Add the key to its outputs=[...]."
             )
         return Output(self, key)
+
+
+def former_address(job: Job) -> str:
+    return f"job.{job.moved_from or job.name}"
 
 
 def stages(job: Job) -> tuple[tuple[Stage, ...], tuple[Stage, ...]]:

@@ -89,5 +89,9 @@ def test_promise_2_a_plan_that_the_released_version_saved_applies(server, releas
     project(tmp_path)
     flags = ["--namespace", server.namespace, "--var", "day=monday"]
     released("plan", "--out", "saved.rayplan", *flags, cwd=tmp_path)
+    (tmp_path / "infra.py").write_text(STACK.replace('"2h"', '"3h"').replace('"six"', '"ten"'))
+    stale = rayinfra("apply", "saved.rayplan", "--no-wait", cwd=tmp_path, code=1).stderr
+    assert "job.first, job.second, job.running has changed" in stale and "job.own" not in stale
+    (tmp_path / "infra.py").write_text(STACK)
     rayinfra("apply", "saved.rayplan", "--no-wait", cwd=tmp_path)
     assert len(server.names("rayjobs")) == 2

@@ -132,7 +132,12 @@ class NewRun(RunChange):
         return [*super().left_undone(), *waits_for_a_job(self.stamp), *unset]
 
 
+@frozen(kw_only=True, repr=False)
 class KeptRun(RunChange):
+    record_marks: Mapping[str, str]
+    # The address that some of its objects are still under.
+    moves_from: str | None
+
     @property
     def unrecorded(self) -> bool:
         """It succeeded with nobody waiting."""

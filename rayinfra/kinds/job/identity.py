@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.hashing import env_identity, said
 from rayinfra.resources.clusters import (
     ClusterSpec,
     ExistingCluster,
-    nodes,
 )
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job, local_folder, without_local_code
@@ -26,19 +26,22 @@ def _image(node: Node, spec: ClusterSpec) -> str | None:
     return image
 
 
-def job_parts(
-    stack: str, job: Job, code: Code | None, upstream: Mapping[str, str]
-) -> dict[str, str]:
-    """A digest of each part of a job's identity. `upstream` has the runs that it depends on."""
+def images_of(spec: ClusterSpec) -> dict[str, str]:
+    roles = {"head": spec.head, **{f"workers.{group.name}": group for group in spec.workers}}
+    return {role: _image(node, spec) or "" for role, node in roles.items()}
+
+
+def job_values(job: Job, code: Code | None, upstream: Mapping[str, str]) -> dict[str, Any]:
+    """Each part of a job's identity. `upstream` has the runs that it depends on."""
     cluster, runtime_env = job.cluster, without_local_code(job)
     images: Sequence[str] = ()
     if not isinstance(cluster, ExistingCluster):
         spec = cluster if isinstance(cluster, ClusterSpec) else cluster.spec
-        images = sorted({_image(node, spec) or "" for node in nodes(spec)})
+        images = sorted(set(images_of(spec).values()))
     folder: object = code.digest if code else job.working_dir
     if code and local_folder(job) is None:
         folder = {"uri": job.working_dir, "py_modules": code.digest}
-    parts = said(
+    return said(
         entrypoint=job.overrides.get("entrypoint") or job.entrypoint,
         working_dir=folder,
         runtime_env=job.overrides.get("runtimeEnvYAML") or runtime_env,
@@ -48,5 +51,8 @@ def job_parts(
         outputs=list(job.outputs),
         depends_on=dict(upstream),
     )
-    # Salted with the job, so that equal secrets in two jobs cannot be told from their stamps.
-    return {name: digest([stack, job.name, value], 12) for name, value in parts.items()}
+
+
+def part(stack: str, job: str, value: Any) -> str:
+    """Salted with the job, so that equal secrets in two jobs cannot be told from their stamps."""
+    return digest([stack, job, value], 12)

@@ -10,19 +10,22 @@ from typing import Any
 from attrs import evolve
 
 from rayinfra.kinds.existing_cluster.planning import require_existing
-from rayinfra.kinds.job import identity, inputs, overtaking, wording
+from rayinfra.kinds.job import inputs, overtaking, wording
 from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun, RunChange
+from rayinfra.kinds.job.comparison import Comparison, compare_with_last_run
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.kinds.named_object.planning import ObjectChange
+from rayinfra.kinds.overdue import ends_cluster, stopped_by
+from rayinfra.kinds.references import replaced_volume
 from rayinfra.kinds.shared_cluster.planning import first_slot
 from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.attempts import job_name
 from rayinfra.lifecycle.live import CLUSTER, JOB, JobState, Live
-from rayinfra.lifecycle.records import run_of, stamp_of
+from rayinfra.lifecycle.records import Outcome, run_of, stamp_of
 from rayinfra.lifecycle.stamps import JOB_ITSELF, Run, Stage, Stamp
 from rayinfra.planning.changes import START_SECONDS, Action
 from rayinfra.planning.context import Context
-from rayinfra.planning.diff import Diff, compare, with_policies
+from rayinfra.planning.diff import Diff, FieldChange, compare, with_policies
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.expiry_rules import needs_sweep
 from rayinfra.planning.hashing import bundle_name
@@ -32,7 +35,7 @@ from rayinfra.protocols import RETRIES, Rendered, Submission
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job, stages
+from rayinfra.resources.jobs import Job, former_address, stages
 from rayinfra.resources.units import seconds
 
 FIELDS = {
@@ -45,17 +48,16 @@ _PART_NAMES = {"working_dir": "its code", "depends_on": "a job that it depends o
 
 
 def plan(context: Context, job: Job) -> NewRun | KeptRun:
-    runs, ignored = Runs.of(context.owned.get(job.address, [])), Ignored(job, FIELDS)
-    previous = run_of(runs.latest) if runs.latest else None
-    code = context.code.get(job.address)
-    parts = identity.job_parts(context.stack, job, code, _upstream(context, job))
-    if previous:
-        parts = {name: part for name, part in parts.items() if not ignored.covers([name])}
-        parts.update({n: part for n, part in previous.parts.items() if ignored.covers([n])})
-    run, reason = _next_run(context, job, runs, Run(parts))
-    if run is None:
-        return _keep(context, job, runs, ignored)
+    ignored, code = Ignored(job, FIELDS), context.code.get(job.address)
+    own = context.owned.get(job.address, [])
+    for objects in (*_with_former(context, job, own), own):
+        runs = Runs.of(objects)
+        compared = compare_with_last_run(context, job, runs, ignored)
+        run, reason = _next_run(context, job, runs, compared)
+        if run is None:
+            return _keep(context, job, runs, ignored, compared, moves=objects is not own)
 
+    assert run
     _require_cluster(context, job)
     if job.outputs and not getattr(context.dialect, "collects_outputs", False):
         raise DeclarationError("its provider does not collect outputs. Remove them, or upgrade it.")
@@ -94,9 +96,16 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
     )
 
 
-def _upstream(context: Context, job: Job) -> dict[str, str]:
-    needs = map(context.planned.get, context.graph.needs[job.address])
-    return {need.address: need.run.key for need in needs if isinstance(need, RunChange)}
+def _with_former(context: Context, job: Job, own: list[Live]) -> Iterator[list[Live]]:
+    """With what it has under its former name, if that is the run that it has here too."""
+    former = context.owned.get(former_address(job), []) if job.moved_from else []
+    mine, earlier = Runs.of(own), Runs.of(former)
+    if earlier.latest is None or (earlier.waiting and earlier.job is None):
+        return
+    if mine.latest is None or run_of(mine.latest).key == run_of(earlier.latest).key:
+        # Of two records, the first counts, and the outcome may be in either.
+        recorded = mine.record and Outcome.of_record(mine.record).state.finished
+        yield [*own, *former] if recorded or not earlier.record else [*former, *own]
 
 
 def _awaited(context: Context, job: Job) -> dict[str, str]:
@@ -105,17 +114,15 @@ def _awaited(context: Context, job: Job) -> dict[str, str]:
     return {need.address: need.run.key for need in needs if isinstance(need, RunChange)}
 
 
-def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run | None, str]:
+def _next_run(
+    context: Context, job: Job, runs: Runs, compared: Comparison
+) -> tuple[Run | None, str]:
     """The run to submit, and why; None if the latest one stands."""
-    outcome = runs.outcome
+    outcome, first = runs.outcome, Run(compared.parts)
     if runs.latest is None or outcome is None:
         return first, ""
     previous, state = run_of(runs.latest), outcome.state
-    changed = [
-        _PART_NAMES.get(name, f"its {name}")
-        for name in sorted({*first.parts, *previous.parts})
-        if first.parts.get(name) != previous.parts.get(name)
-    ]
+    changed = [_PART_NAMES.get(name, f"its {name}") for name in compared.changed]
     if changed or job.address in context.options.replace:
         reason = f"{' and '.join(changed)} changed" if changed else "--replace"
         # No edit of the job itself undoes a dependency's rerun, so the two cannot be kept apart.
@@ -126,6 +133,8 @@ def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run |
             )
         return replace(first, serial=previous.serial + 1), reason
     again = replace(first, serial=previous.serial, attempt=previous.attempt + 1)
+    if first.parts != previous.parts:  # in what is ignored: a run is stamped with what it runs
+        again = replace(again, serial=previous.serial + 1)
     if state is JobState.NOT_STARTED:
         return replace(
             again, attempt=previous.attempt
@@ -139,6 +148,9 @@ def _next_run(context: Context, job: Job, runs: Runs, first: Run) -> tuple[Run |
     if not state.finished and runs.job and _loses_its_cluster(context, runs.job):
         context.refuse_if_protected(job.address, [stamp_of(runs.job)], "take its cluster away")
         return again, "the cluster that it runs on is deleted"
+    if not state.finished and runs.job and (volume := _loses_its_volume(context, runs.job)):
+        context.refuse_if_protected(job.address, [stamp_of(runs.job)], "take its volume away")
+        return again, f"it mounts {volume}, which is replaced"
     if not state.finished or state is JobState.SUCCEEDED or outcome.name in context.options.awaited:
         return None, ""
     return again, "its last run failed" if state is JobState.FAILED else "its last run was stopped"
@@ -158,6 +170,10 @@ def _is_taken(context: Context, job: Job, run: Run) -> bool:
     """A job that was forgotten keeps its name."""
     taken = context.snapshot.find(JOB, job_name(context.stack, job.name, run))
     return taken is not None and not context.owns(taken)
+
+
+def _loses_its_volume(context: Context, job: Live) -> str | None:
+    return replaced_volume(context, job, context.snapshot.find(CLUSTER, job.job.cluster))
 
 
 def _require_cluster(context: Context, job: Job) -> None:
@@ -223,7 +239,9 @@ def _ending_in_deletion(side: tuple[Stage, ...]) -> tuple[Stage, ...]:
     return (*side, Stage(JOB_ITSELF, (side[-1].after if side else 0) + _EPHEMERAL_SECONDS))
 
 
-def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
+def _keep(
+    context: Context, job: Job, runs: Runs, ignored: Ignored, compared: Comparison, moves: bool
+) -> KeptRun:
     """The run stands. Its policies can still change."""
     assert runs.latest and runs.outcome
     old: Stamp = stamp_of(runs.latest)
@@ -239,7 +257,12 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
     else:
         diff = compare(context.dialect, rendered, live, ignored)
         diff, stamp = with_policies(diff, stamp, old, ignored)
-    state = runs.outcome.state
+    if moves:
+        diff = evolve(diff, fields=(FieldChange("name", job.moved_from, job.name), *diff.fields))
+    elif compared.marks and not diff.fields:
+        diff = evolve(diff, fields=(FieldChange("identity", "as it ran", "as it is declared now"),))
+    state, now = runs.outcome.state, context.snapshot.now
+    own_cluster = _own_cluster(context, live)
     if live and not state.finished and live.job.own_shape != rendered.shape:
         notes = ("it keeps the cluster that it started on; the declared one is for its next run",)
     if diff.edits:
@@ -271,6 +294,10 @@ def _keep(context: Context, job: Job, runs: Runs, ignored: Ignored) -> KeptRun:
         upstream=_awaited(context, job),
         declaration=partial(overtaking.declaration, context, job),
         diff=diff,
+        busy=stopped_by(live, stamp, now) if live and diff.fields else (),
+        guards=own_cluster if live and own_cluster and ends_cluster(live, stamp, now) else None,
+        record_marks=compared.marks,
+        moves_from=former_address(job) if moves else None,
     )
 
 
@@ -284,12 +311,19 @@ def _cluster_needs(context: Context, job: Job) -> tuple[str, ...]:
     return context.graph.stored_needs(shared.address) if shared else ()
 
 
+def _own_cluster(context: Context, job: Live | None) -> Live | None:
+    cluster = context.snapshot.find(CLUSTER, job.job.cluster) if job else None
+    return (
+        cluster
+        if job and cluster and cluster.controller == job.uid and not cluster.deleting
+        else None
+    )
+
+
 def _ending(context: Context, runs: Runs) -> dict[str, Any]:
     """The fields of a change that removes all earlier runs."""
     newest = runs.jobs[-1] if runs.jobs else None
-    cluster = context.snapshot.find(CLUSTER, newest.job.cluster) if newest else None
-    if not (newest and cluster and cluster.controller == newest.uid and not cluster.deleting):
-        cluster = None
+    cluster = _own_cluster(context, newest)
     running = [run for run in runs.jobs if not run.job.state.finished and not run.deleting]
     return {
         "busy": tuple(f"job {run.name} is {run.job.state}" for run in running),
@@ -301,8 +335,17 @@ def _ending(context: Context, runs: Runs) -> dict[str, Any]:
     }
 
 
+def _stays(context: Context, address: str) -> bool:
+    """What is under a former name goes with a destroy, or once its successor does without it."""
+    successor = context.graph.moves.get(address)
+    if successor is None or successor in context.graph.dormant or context.options.destroy:
+        return address in context.planned
+    planned = context.planned.get(successor)
+    return planned is None or (isinstance(planned, KeptRun) and planned.moves_from is not None)
+
+
 def plan_removals(context: Context, address: str) -> Iterator[JobRemoval]:
-    runs = Runs.of([] if address in context.planned else context.owned.get(address, []))
+    runs = Runs.of([] if _stays(context, address) else context.owned.get(address, []))
     if runs.latest and runs.outcome:
         context.refuse_if_protected(address, [stamp_of(runs.latest)], "delete it")
         reason = context.removal_reason if runs.jobs else "only the record of its run is left"

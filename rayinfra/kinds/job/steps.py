@@ -9,7 +9,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.progress_bars import without_ticks
 from rayinfra.applying.results import ResourceResult, StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
-from rayinfra.kinds.job import handed_over, submitting, waiting
+from rayinfra.kinds.job import handed_over, renaming, submitting, waiting
 from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.lifecycle.attempts import next_attempt
@@ -45,7 +45,10 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         for cluster in change.uses:
             step.holds.served(cluster, address)
     else:
-        if change.live and change.unrecorded:
+        if change.moves_from:
+            with step.writing():
+                renaming.copy_records(step, change, change.moves_from)
+        elif change.live and change.unrecorded:
             remember(step.backend, change.live, create=True)
             with contextlib.suppress(Gone):
                 keep_word(step.backend, change.live)
@@ -53,6 +56,10 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
                 step.report(waiting.job_result(address, kept, change.live.job.dashboard_url))
         if change.action is Action.UPDATE:
             current = _update(step, change)
+        if change.moves_from:
+            renaming.remove_former(step, change, change.moves_from)
+            if isinstance(current, Live) and current.job.state.finished:
+                remember(step.backend, current, create=True)
         if not change.wait:
             return None
         if change.runs.waiting:
@@ -121,7 +128,9 @@ def _update(step: Step, change: KeptRun) -> Live | None:
         record = backend.get(RECORD, record_name(step.stack, change.address))
         if record and (outcome := Outcome.of_record(record)).name == change.name:
             with contextlib.suppress(Gone):
-                write_record(backend, change.stamp, outcome, record)
+                write_record(backend, change.stamp, outcome, record, change.record_marks)
+        elif record is None and change.record_marks:
+            write_record(backend, change.stamp, Outcome(change.name), None, change.record_marks)
 
     with step.writing():
         retry_conflicts(restamp_record)

@@ -20,12 +20,12 @@ from rayinfra.kinds.job.waiting import until_settled
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle import history, stopping
-from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.starting import start
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import Store, retry_conflicts
 from rayinfra.lifecycle.supervising import as_known, keep_word
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.lifecycle.waking import awake
@@ -156,6 +156,15 @@ def _create(
 
     rendered = backend.dialect.render_job(job, submission)
 
+    for run in earlier:
+        if (
+            record
+            and run.job.state is JobState.SUCCEEDED
+            and not Outcome.of_record(record).state.finished
+        ):
+            remember(backend, run)
+            record = backend.get(RECORD, record.name)
+
     def create() -> Live:
         delete_runs(step, earlier)
         why = step.events.mask(change.reason) if stamp.name == change.name else "a retry"
@@ -166,9 +175,31 @@ def _create(
         started = start(backend, stamp, record, create, inputs.marks(stamp, change.job))
     except Conflict:
         return None  # a response was lost, or another wrote first: the next round reads that
+    except RayInfraError as error:
+        # With no answer, the request may yet arrive.
+        if record and not isinstance(error, Unreachable):
+            _give_back(backend, record, stamp)
+        raise
     if started is None:
         raise changed_meanwhile("another apply destroyed or replaced it")
     return admission.created(step, rendered, started)
+
+
+def _give_back(store: Store, earlier: Live, stamp: Stamp) -> None:
+    """A run that was refused has not displaced the success before it."""
+
+    def attempt() -> None:
+        record = store.get(RECORD, earlier.name)
+        if (
+            record
+            and Outcome.of_record(record) == Outcome(stamp.name)
+            and not store.get(JOB, stamp.name)
+        ):
+            store.annotate(record, {**dict.fromkeys(record.marks), **earlier.marks})
+
+    if Outcome.of_record(earlier).state is JobState.SUCCEEDED:
+        with contextlib.suppress(RayInfraError):  # the refusal matters more
+            retry_conflicts(attempt)
 
 
 def _ours(job: Live, stamp: Stamp) -> Live:
