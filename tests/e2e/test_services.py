@@ -9,6 +9,7 @@ import pytest
 
 from rayinfra import ApplyError, BusyError, load
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, SERVICE
+from tests.e2e.test_least_privilege import as_user
 from tests.sandbox.images import OTHER_SERVE_IMAGE, SERVE_IMAGE
 from tests.sandbox.tools import OPERATOR_RELEASE
 from tests.sandbox.waiting import wait_for
@@ -32,7 +33,7 @@ api = Service(
     "api", app, spec, working_dir="serving", env={"GREETING": v["greeting"]},
     rollout=v["rollout"], overrides=v["overrides"],
 )
-provider = KubeRay(namespace=v["namespace"]) if v["namespace"] else Local(home=v["home"])
+provider = Local(home=v["home"]) if v["home"] else KubeRay(**v["place"])
 stack = Stack("serving", [api], provider)
 """
 ADDRESS = "rayservice.api"
@@ -43,8 +44,13 @@ class Project:
         self.target, self.folder, self.file = target, folder, folder / "infra.py"
         self.file.write_text(STACK)
         brief = not target.is_local and OPERATOR_RELEASE >= (1, 5)
+        namespace = None if target.is_local else target.kubectl.namespace
+        if namespace:  # all is done with the published Role alone
+            target.kubectl("apply", "--filename=-", input=rayinfra("roles").stdout)
+            as_user(target.kubectl, "rayinfra-apply", folder)
         self.version = {
-            "namespace": None if target.is_local else target.kubectl.namespace,
+            "namespace": namespace,
+            "place": {"namespace": namespace, "kubeconfig": str(folder / "rayinfra-apply")},
             "home": target.env.get("RAYINFRA_HOME"),
             "probe": {"spec": {"containers": [{"readinessProbe": PROBE}]}},
             "overrides": {"rayClusterDeletionDelaySeconds": 5} if brief else {},
@@ -216,6 +222,15 @@ def test_a_bad_version_fails_the_apply_and_is_put_back(project, edit, error):
     project.edit(code=answer["code"], args=answer["args"])
 
 
+def test_a_config_that_serve_refuses_is_put_back(project):
+    answer = ask(project.url)
+    with Traffic(project.url), pytest.raises(ApplyError, match=r"(?s)Serve refuses.*LOUD.*is back"):
+        project.edit(options={"logging_config": {"log_level": "LOUD"}}).stack.apply(on_event=tell)
+    assert project.rollout() == "none"
+    assert ask(project.url) == answer
+    project.edit(options={})
+
+
 def test_in_place_restarts_one_of_two_replicas_at_a_time(project):
     cluster = project.status.active
     assert project.edit(rollout="in_place", args={"model": "c"}).rollout() == "outage"
@@ -250,4 +265,5 @@ def test_in_place_never_has_two_clusters_and_workers_get_the_code(project):
     with pytest.raises(BusyError, match="Serve application default is deployed"):
         project.stack.destroy()
     project.stack.destroy(force=True)
-    wait_for(lambda: not target.leftovers(), "nothing to be left")
+    granted = ("role.", "serviceaccount/rayinfra-apply")
+    wait_for(lambda: all(name.startswith(granted) for name in target.leftovers()), "all to go")
