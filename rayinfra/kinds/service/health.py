@@ -56,3 +56,9 @@ def deployments(answer: Answer) -> Deployments:
         name: {each: sizes(d["deployment_config"]) for each, d in app["deployments"].items()}
         for name, app in answer["applications"].items()
     }
+
+
+def gist(message: str) -> str:
+    """Without the middle of a traceback."""
+    first, *rest = message.splitlines()
+    return " ... ".join([first, *rest[-1:]])

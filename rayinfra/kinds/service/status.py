@@ -19,7 +19,7 @@ def _of(view: View, address: str, service: Live) -> ResourceStatus:
         # The platform's copy lags, and is empty during a rollout.
         if cluster and (answer := view.backend.ask_ray(cluster, health.PATH)):
             applications = {name: app["status"] for name, app in answer["applications"].items()}
-            remarks += [_gist(obstacle.message) for obstacle in health.obstacles(answer)]
+            remarks += [health.gist(obstacle.message) for obstacle in health.obstacles(answer)]
     except ProviderError as error:
         remarks.append(f"Serve was not asked: {error}")
     if status.active and status.pending:
@@ -36,9 +36,3 @@ def _of(view: View, address: str, service: Live) -> ResourceStatus:
         url=status.url or None,
         applications={name: state.lower() for name, state in applications.items()},
     )
-
-
-def _gist(message: str) -> str:
-    """Without the middle of a traceback."""
-    first, *rest = message.splitlines()
-    return " ... ".join([first, *rest[-1:]])

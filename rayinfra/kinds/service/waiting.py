@@ -69,7 +69,7 @@ def until_serving(
             return service, answer
         if fatal := [obstacle.message for obstacle in found if obstacle.fatal]:
             raise Unhealthy("\n".join(map(_quoted, fatal)))
-        wait.check(Obstacle(o.message.partition("\n")[0]) for o in found)
+        wait.check(Obstacle(health.gist(o.message)) for o in found)
         if cluster and cluster.cluster.shape.suspended:
             wait.restart()
         if limit is not None and wait.elapsed > limit and not ready:
