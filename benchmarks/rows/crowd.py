@@ -1,15 +1,18 @@
 """What other people's RayJobs cost: bytes and memory, which no load on the machine changes."""
 
+import base64
 import json
 import os
 import subprocess
 import sys
 import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import urllib3
 
 from benchmarks import fleets, stacks
 from benchmarks.processes import require, timed
@@ -21,23 +24,39 @@ from rayinfra.protocols import Submission
 from rayinfra_kuberay import KubeRay
 from rayinfra_kuberay.reaper.manifests import zipapp
 from tests.safety.server import Server
+from tests.sandbox.control_plane import ETCD_URL
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 
 _RESTING_SECONDS = 30
 
 
-@cache
-def _others_job():
-    job = Job("other", "python train.py", specs.spec(specs.group("cpu"), specs.group("gpu", gpu=1)))
-    return KubeRay().offline().render_job(job, Submission("other", (), ())).body
-
-
 def _crowd(namespace, count):
-    """RayJobs that kubectl could have made, each with a cluster of its own."""
-    with closing(Server(namespace)) as server, ThreadPoolExecutor(4) as pool:
-        bodies = ({**_others_job(), "metadata": {"name": f"other-{n}"}} for n in range(count))
-        require(all(pool.map(lambda b: bool(server.create("rayjobs", b)), bodies)), "no namespace")
+    """RayJobs of no stack. All but the first are copied within etcd, to save time."""
+    job = Job("other", "python train.py", specs.spec(specs.group("cpu"), specs.group("gpu", gpu=1)))
+    body = KubeRay().offline().render_job(job, Submission("other", (), ())).body
+    with closing(Server(namespace)) as server:
+        first = server.create("rayjobs", body)
+        del first["metadata"]["resourceVersion"]
+
+        def put(number):
+            metadata = {**first["metadata"], "name": f"other-{number}", "uid": str(uuid.uuid4())}
+            key = f"/registry/ray.io/rayjobs/{namespace}/{metadata['name']}"
+            entry = {"key": key, "value": json.dumps({**first, "metadata": metadata})}
+            encoded = {
+                name: base64.b64encode(text.encode()).decode() for name, text in entry.items()
+            }
+            answer = etcd.request("POST", f"{ETCD_URL}/v3/kv/put", json=encoded)
+            require(answer.status == 200, answer.data)
+
+        with urllib3.PoolManager(maxsize=4) as etcd, ThreadPoolExecutor(4) as pool:
+            list(pool.map(put, range(1, count)))
+
+        def all_served():
+            answer = server.send("GET", f"{server.path('rayjobs')}?limit=1").json()
+            return answer["metadata"].get("remainingItemCount") == count - 1
+
+        wait_for(all_served, "the API server to serve them", timeout=900, interval=2)
 
 
 def _bytes(bench, *arguments):
@@ -66,7 +85,7 @@ def commands(bench):
     )
     with closing(Server(namespace)) as server:
         once = len(server.send("GET", server.path("rayjobs")).data)
-    used, output = _bytes(bench, "destroy", stack, "--auto-approve", "--no-wait")
+    used, output = _bytes(bench, "destroy", stack, "--auto-approve")
     require(output.count(": deleted") == 10, f"not all were deleted:\n{output}")
     yield Figure(
         "Destroying them, one after another",
