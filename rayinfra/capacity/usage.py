@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
+from fractions import Fraction
 from typing import Any, Protocol
 
 from attrs import evolve, field, frozen
@@ -75,6 +76,7 @@ class Usage:
     needs: Mapping[str, Collection[str]] = field(factory=dict)
     # The most jobs at once.
     parallelism: int = 10
+    _moments: dict[object, Fraction] = field(factory=dict, repr=False)
 
     def peak(
         self,
@@ -95,9 +97,19 @@ class Usage:
             base = total.get(name, ZERO)
             if within is None or base + together > within[name]:
                 weights = {address: run.get(name, ZERO) for address, run in runs.items()}
-                together = heaviest_moment(weights, self.needs, self.parallelism)
+                together = self._heaviest(weights)
             total[name] = base + together
         return total
+
+    def _heaviest(self, weights: Mapping[str, Decimal]) -> Decimal:
+        """Like jobs weigh in the same proportions for each resource, so one search serves all."""
+        unit = Fraction(max(weights.values())) or 1
+        shape = tuple((run, Fraction(weight) / unit) for run, weight in weights.items())
+        if shape not in self._moments:
+            found = heaviest_moment(weights, self.needs, self.parallelism)
+            self._moments[shape] = Fraction(found) / unit
+        heaviest = self._moments[shape] * unit
+        return Decimal(heaviest.numerator) / heaviest.denominator
 
 
 def gather(

@@ -6,11 +6,14 @@ from attrs import evolve
 
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
+from rayinfra.kinds.service import serve_config
+from rayinfra.kinds.service.edit import services_of
 from rayinfra.kinds.service.progress import is_service
 from rayinfra.lifecycle.live import RECORD, SCHEDULE, WORKLOADS, Live
 from rayinfra.planning import summaries
 from rayinfra.planning.changes import Action
 from rayinfra.planning.context import Context
+from rayinfra.planning.diff import FieldChange
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.resources.manifests import Manifest
 
@@ -28,8 +31,22 @@ def plan(context: Context, manifest: Manifest) -> ObjectChange:
     )
     change = named_object.decide(context, declared, manifest.adopt)
     if change.action is not Action.CREATE:
-        return change
+        fields = (each for field in change.fields for each in _spelt_out(context, change, field))
+        return evolve(change, fields=tuple(fields)) if change.fields else change
     return evolve(change, summary=summaries.of_fields(change.attributes(context.dialect)))
+
+
+def _spelt_out(context: Context, change: ObjectChange, field: FieldChange) -> list[FieldChange]:
+    """Serve's config is one text that may hold secrets, so it is shown field by field."""
+    if field.name != "spec.serveConfigV2" or not (change.live and change.live.service_status):
+        return [field]
+    split = services_of(context.dialect).split
+    before, after = (
+        serve_config.by_name(split(o.body).config) for o in (change.live, change.rendered)
+    )
+    return [serve_config.field_change(*each) for each in serve_config.changes(before, after)] or [
+        field
+    ]
 
 
 def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:

@@ -48,6 +48,8 @@ class ScheduleChange(Planned):
     definition: Definition
     # The jobs whose templates are to be stored. None are if the stored ones stay.
     jobs: Sequence[NewRun]
+    # All the jobs of a tick, changed or not.
+    tick: Sequence[NewRun]
     next_ticks: Sequence[str]
 
     def permissions(self) -> Iterable[tuple[str, str]]:
@@ -65,16 +67,14 @@ class ScheduleChange(Planned):
 
     def footprint(self, context: Context) -> Iterator[Use]:
         """Of one tick."""
-        for job in self.jobs:
+        pools = {}
+        for job in self.tick:
             name, needs = f"{job.address} at a tick", [f"{n} at a tick" for n in job.upstream]
             yield from (evolve(use, address=name, needs=needs) for use in job.footprint(context))
-        pools = {
-            j.job.cluster.address: j.job.cluster
-            for j in self.jobs
-            if isinstance(j.job.cluster, SharedCluster)
-        }
+            if isinstance(job.job.cluster, SharedCluster):
+                pools[job.job.cluster.address] = job.job.cluster
         for address, pool in pools.items():
-            yield pool_use(context, pool, [j.address for j in self.jobs if address in j.uses])
+            yield pool_use(context, pool, [job.address for job in self.tick if address in job.uses])
 
     def left_undone(self) -> Iterable[str]:
         return [

@@ -51,7 +51,7 @@ def plan(context: Context, schedule: Schedule) -> ScheduleChange:
     stored = Stored.of(live) if live else None
     if stored:
         schedule = _with_ignored_marks(schedule, stored.definition, ignored)
-    jobs = _plan_jobs(context, schedule)
+    jobs = tick = _plan_jobs(context, schedule)
     definition = _definition(context, schedule, jobs)
     name, needs = schedule_name(context.stack, address), context.graph.stored_needs(address)
     stamp = Stamp(
@@ -86,6 +86,7 @@ def plan(context: Context, schedule: Schedule) -> ScheduleChange:
         stamp=stamp,
         definition=definition,
         jobs=jobs,
+        tick=tick,
         next_ticks=coming,
     )
 
