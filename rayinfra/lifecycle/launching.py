@@ -165,5 +165,6 @@ class Launch:
     ) -> None:
         """End the lease, if the run is still as this starter has left it."""
         record = self._store.get(RECORD, self._record.name)
-        if record and Waiting.of(record) == self._waiting:
-            write(record, replace(self._waiting, leased_until=0, **changes).encode())
+        if record is None or Waiting.of(record) != self._waiting:
+            raise Conflict(f"{self._stamp.name} has been withdrawn or taken over")
+        write(record, replace(self._waiting, leased_until=0, **changes).encode())

@@ -1,6 +1,7 @@
 """Running two actors against one in-memory backend, in every order of their requests.
 
-Orders that differ only in requests that cannot affect each other are run once (sleep sets).
+Orders that differ only in requests that cannot affect each other are run once: this is dynamic
+partial-order reduction, with sleep sets.
 """
 
 import copy
@@ -15,8 +16,8 @@ _CONTESTED = (RECORD, JOB, CLUSTER, BUNDLE)
 _OUTAGE_SECONDS = 31
 
 
-class Killed(BaseException):
-    """Like a signal, it passes every handler."""
+class Killed(Exception):
+    """Every later request raises it too, so no handler can write anything."""
 
 
 class Request(NamedTuple):
@@ -64,7 +65,7 @@ class Actor:
     def _run(self, act):
         try:
             self.result = act(self.backend)
-        except BaseException as error:
+        except Exception as error:
             self.result = error
         self.next = None
         self._stopped.release()
@@ -84,38 +85,52 @@ class Actor:
 
 def every_order(begin):
     """`begin()` gives a world and two actors. Yields those once both have ended, for each order."""
+    # By the order so far: the second actor could go next, and who would then sleep.
+    forks = {}
     pending = [((), None)]
     while pending:
-        prefix, asleep = pending.pop()
         world, actors = begin()
-        order, waiting = [], set()
-        while alive := [index for index, actor in enumerate(actors) if actor.next]:
-            # One that has paused would only see the same again, until the other has written.
-            able = [index for index in alive if index not in waiting]
-            if not able:
-                world.clock.advance(_OUTAGE_SECONDS)
-                waiting.clear()
-                continue
-            if len(order) < len(prefix):
-                index = prefix[len(order)]
-            else:
-                awake = [index for index in able if index != asleep]
-                if not awake:
-                    break
-                index = awake[0]
-                if len(awake) == 2:
-                    commute = actors[0].next.commutes_with(actors[1].next)
-                    pending.append(((*order, 1), 0 if commute else None))
-                if asleep is not None and not actors[asleep].next.commutes_with(actors[index].next):
-                    asleep = None
-            verb = actors[index].next.verb
-            actors[index].step()
-            order.append(index)
-            if verb == PAUSE:
-                waiting.add(index)
-            elif verb not in ("get", "list"):
-                waiting.discard(1 - index)
-        else:
+        steps = _run(world, actors, *pending.pop(), forks)
+        if not any(actor.next for actor in actors):
             yield world, actors
+        order = tuple(index for index, _ in steps)
+        seconds = [actors[1].next] if actors[1].next else []
+        found = []
+        for place, (index, request) in reversed(list(enumerate(steps))):
+            if index == 1:
+                seconds.append(request)
+            elif order[:place] in forks and not all(map(request.commutes_with, seconds)):
+                found.append(((*order[:place], 1), forks.pop(order[:place])))
+        pending += reversed(found)
         for actor in actors:
             actor.kill()
+
+
+def _run(world, actors, prefix, asleep, forks):
+    """Follow `prefix`, and then prefer the first actor. It ends early if only a sleeper is left."""
+    steps, paused = [], set()
+    while alive := [index for index, actor in enumerate(actors) if actor.next]:
+        # One that has paused would only see the same again, until the other has written.
+        able = [index for index in alive if index not in paused]
+        if not able:
+            world.clock.advance(_OUTAGE_SECONDS)
+            paused.clear()
+            continue
+        if len(steps) < len(prefix):
+            index = prefix[len(steps)]
+        elif able == [asleep]:
+            break
+        else:
+            index = 1 if asleep == 0 else able[0]
+            commute = len(alive) == 2 and actors[0].next.commutes_with(actors[1].next)
+            if index == 0 and len(able) == 2:
+                forks[tuple(each for each, _ in steps)] = 0 if commute else None
+            asleep = asleep if commute else None
+        request = actors[index].next
+        actors[index].step()
+        steps.append((index, request))
+        if request.verb == PAUSE:
+            paused.add(index)
+        elif request.verb not in ("get", "list"):
+            paused.discard(1 - index)
+    return steps

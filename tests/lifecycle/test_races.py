@@ -17,8 +17,17 @@ from tests.lifecycle.interleaving import PAUSE, Actor, every_order
 from tests.planning.declare import cluster, job, spec
 from tests.planning.memory import MemoryBackend
 
-RIVALS = ["second_starter", "sweep", "cancel", "edit", "destroy", "forced_destroy"]
+RACES = [
+    ("second_starter", "shared"),
+    ("sweep", "shared"),
+    ("sweep", "named"),
+    ("cancel", "own"),
+    ("edit", "own"),
+    ("destroy", "own"),
+    ("forced_destroy", "own"),
+]
 PLACES = {
+    "own": spec(),
     "shared": SharedCluster("pool", spec(), idle_ttl="1m"),
     "named": cluster(idle_ttl="1m"),
 }
@@ -37,7 +46,8 @@ class Race:
         (root / "run.py").write_text("pass")
         self.place, self.root = PLACES[place], root
         self._first = first = MemoryBackend(local=True, outcome=JobState.PENDING)
-        first.stack(self.place).apply()
+        if place != "own":
+            first.stack(self.place).apply()
         self.stack(first).apply(detach=True)
         first.clock.advance(3600)
 
@@ -86,6 +96,7 @@ def go_on(world):
         for live in world.list(JOB):
             if not live.job.state.finished:
                 assert world.get(BUNDLE, live.body["bundle"]), "it has lost its code"
+                world.run(live.name)
                 assert world.get(CLUSTER, live.job.cluster), "it has lost its cluster"
                 world.finish(live.name)
         world.sweep()
@@ -137,7 +148,7 @@ def after_each_write(actor):
 
 @pytest.mark.parametrize(
     ("rival", "place"),
-    [*((rival, "shared") for rival in RIVALS), ("sweep", "named")],
+    RACES,
 )
 def test_a_start_and_a_rival_in_every_order_and_killed_after_each_step(rival, place, tmp_path):
     race, judged, orders = Race(place, tmp_path), set(), 0
