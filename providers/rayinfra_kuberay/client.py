@@ -134,6 +134,8 @@ class Client:
             try:
                 pending = b""
                 for chunk in response.stream(amt=None if response.chunked else 1):
+                    if stop.is_set():
+                        return  # once it is shut down, a TLS socket gives its bytes undecrypted
                     *lines, pending = (pending + chunk).split(b"\n")
                     yield from lines
                 if pending and not stop.is_set():
