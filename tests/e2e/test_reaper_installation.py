@@ -76,7 +76,9 @@ def test_the_next_apply_repairs_whichever_part_is_gone(kuberay, users, monkeypat
         impatient.setattr(installation, "_SILENT_SECONDS", 1)
         wait_for(lambda: "it has not swept since" in pending(reader), "the silence to show")
     kubectl("delete", DEPLOYMENT)
-    assert health(reader).faults == ("its Deployment is gone",) and health(reader).swept_at
+    status = expiring(reader).status()["reaper.rayinfra-reaper"]
+    assert status.state == "broken" and status.swept_at
+    assert status.message == "its Deployment is gone. `rayinfra apply` repairs it."
     expiring(writer, "due", ttl=0).apply()
     kuberay.until_gone("due")
 
