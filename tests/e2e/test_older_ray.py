@@ -3,6 +3,8 @@
 import pytest
 
 from rayinfra import Cluster, Head, Job, JobFailedError
+from rayinfra.lifecycle.live import JOB
+from rayinfra_kuberay.store.job_logs import outputs_left
 from tests.sandbox.images import OLDER_RAY_IMAGE
 from tests.sandbox.pythons import OWN_RAY, RAY_VERSION
 from tests.support import specs
@@ -33,4 +35,7 @@ def test_local_code_scripts_outputs_and_a_traceback(kuberay, tmp_path):
     assert result[good].outputs == {"said": "executed\n", "ray": IMAGE.partition(":")[2]}
     assert "executed" in printed(stack.logs(good))
     assert printed(stack.logs(bad))[:3] == ["a", "��", "Traceback (most recent call last):"]
+    assert "[rayinfra]" not in stack.logs(good) + stack.logs(bad)
+    pods = kuberay.backend.submitters(kuberay.backend.get(JOB, result[good].name))
+    assert outputs_left(pods) == result[good].outputs, "they would outlive the cluster"
     stack.destroy()
