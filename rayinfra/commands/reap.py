@@ -7,6 +7,7 @@ from contextlib import closing
 from rayinfra import registry
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import Unreachable
+from rayinfra.lifecycle.live import SCHEDULE
 from rayinfra.lifecycle.sweep import ERROR, Decision, Journal, sweep
 from rayinfra.protocols import Backend, Provider
 from rayinfra.resources.errors import DeclarationError
@@ -51,4 +52,6 @@ def _uninstall(backend: Backend) -> list[Decision]:
             "Pass --provider kuberay, with no stack file."
         )
     reason = "expiry is now left to `rayinfra reap`, until an apply installs it again"
+    if ticking := sorted({live.stamp.stack for live in backend.list(SCHEDULE) if live.stamp}):
+        reason += f". Until then, no schedule of {', '.join(ticking)} ticks"
     return [Decision("delete", "reaper", reaper.name, reason)] if reaper.uninstall() else []

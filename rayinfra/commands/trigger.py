@@ -8,7 +8,7 @@ from datetime import date, datetime, time, timedelta
 
 from rayinfra.applying.author import author
 from rayinfra.applying.events import EventKind
-from rayinfra.applying.results import ApplyResult, JobFailedError, ResourceResult
+from rayinfra.applying.results import ApplyResult, JobFailedError, ResourceResult, StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.commands.history import tick_entry
 from rayinfra.history import History
@@ -171,7 +171,12 @@ def _follow(step: Step, record: Live, names: Collection[str], detach: bool) -> l
             troubles += _tell(step, tick, told)
         if all(tick.over for tick in ticks):
             break
-        wait.check(map(Obstacle, troubles))
+        try:
+            wait.check(map(Obstacle, troubles))
+        except StepFailed as error:
+            gave_up = str(error).partition(" It is left")[0]
+            hint = f"They run on: see `rayinfra history --of {step.address}`."
+            raise StepFailed(f"{step.address}: {gave_up} {hint}") from None
         step.tracker.pause(min(1, 0.05 * look))
     return ticks
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from rayinfra.lifecycle.claims import HOLD_SECONDS, Claim, Claims, Hold
 from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError
-from rayinfra.lifecycle.live import CLUSTER, Live
+from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.lifecycle.store import Launcher, Store, retry_conflicts
 from rayinfra.lifecycle.templates import Pool
@@ -47,6 +47,12 @@ def keep_reservations(store: Launcher, cluster: Live, stacks: Collection[str]) -
             runs = map(Waiting.of, store.waiting(hold.stack))
             if not any(waiting and waiting.cluster == cluster.name for waiting in runs):
                 cluster = store.annotate(cluster, Claims.of(cluster).let_go(token, now).marks())
+
+
+def release(store: Store, stack: str, cluster: Live) -> None:
+    """For a stack that will have no more waiting runs."""
+    if _token(stack) in cluster.marks.get(CLAIMS, ""):
+        let_go(store, cluster.name, _token(stack))
 
 
 def _token(stack: str) -> str:

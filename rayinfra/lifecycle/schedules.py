@@ -91,6 +91,7 @@ class Tick:
 class Stored:
     """A schedule's record. Its version decides who takes on a tick, begins it, or ends it."""
 
+    stack: str
     name: str
     # Tells its ticks from those of any other schedule, and of an earlier one of this name.
     salt: str
@@ -140,8 +141,9 @@ class Stored:
         when = scheduled_at[:19].replace("-", "").replace(":", "").replace("T", "-")
         # An hour that daylight saving repeats shows the same time twice.
         suffix = digest([self.salt, at, round], 6)
-        name = f"{self.name[:40].rstrip('-')}-{when}-{suffix}"
-        return Tick(name, at, scheduled_at, why, now, by, round)
+        # It is a label's value, and has dots so that no real stack has this name.
+        owner = f"{self.stack[:20].rstrip('-')}.{self.name[:19].rstrip('-')}"
+        return Tick(f"{owner}.{when}-{suffix}", at, scheduled_at, why, now, by, round)
 
     def with_tick(self, tick: Tick) -> Stored:
         ticks = tuple(tick if each.name == tick.name else each for each in self.ticks)

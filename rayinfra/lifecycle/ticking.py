@@ -11,9 +11,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from rayinfra.lifecycle import batches, history, outputs, tick_removal, ticks
+from rayinfra.lifecycle import batches, history, outputs, reserving, tick_removal, ticks
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import APPLIED_BY, RECORD, SCHEDULE, WHY, JobState, Live
+from rayinfra.lifecycle.live import APPLIED_BY, CLUSTER, RECORD, SCHEDULE, WHY, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, stamp_of
 from rayinfra.lifecycle.schedules import Stored, Tick, past_ticks
 from rayinfra.lifecycle.store import Launcher
@@ -111,6 +111,10 @@ class _Pass:
         if tick.over or (tick.cancelled and not batches.cancel(store, tick.name, tick.cancelled)):
             return
         if not store.waiting(tick.name):
+            # At once, so that whoever sees the tick's end finds its clusters idle.
+            for cluster in store.list(CLUSTER):
+                if cluster.stamp and not cluster.deleting:
+                    reserving.release(store, tick.name, cluster)
             state, message = _outcome(tick, store.list(RECORD, tick.name))
             self._swap(self._stored.with_tick(ticks.ended(tick, state, message, self._now)))
 

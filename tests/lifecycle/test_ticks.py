@@ -6,12 +6,20 @@ from datetime import datetime
 
 import pytest
 
-from rayinfra import BusyError, DeclarationError, JobFailedError, PlanError, Schedule, SharedCluster
+from rayinfra import (
+    BusyError,
+    DeclarationError,
+    JobFailedError,
+    PlanError,
+    RayInfraError,
+    Schedule,
+    SharedCluster,
+)
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.live import HISTORY, JOB, RECORD, SCHEDULE, JobState
 from rayinfra.lifecycle.ticking import tick_schedules
 from tests.lifecycle.driving import created, end, reaper, unfinished
-from tests.planning.declare import actions, job, spec
+from tests.planning.declare import actions, cluster, job, spec
 from tests.planning.memory import MemoryBackend
 
 POOL = SharedCluster("pool", spec())
@@ -298,6 +306,19 @@ def test_removal_takes_force_while_a_tick_runs_and_leaves_nothing(world):
     tick(world, "2027-02-04T02:00Z")
     assert created(world) == ["extract", "score", "extract"]
     assert {kind for kind, _ in world.rows} == {"cluster"}
+
+
+def test_a_cluster_is_busy_from_a_ticks_start_to_its_end_and_no_longer(world):
+    own = cluster()
+    stack = applied(world, nightly(jobs=[job("score", on=own, depends_on=[EXTRACT])]))
+    tick(world, "2027-02-02T02:00Z")
+    with pytest.raises(BusyError, match=r"demo\.nightly\.20270202-020000"):
+        world.apply(nightly(jobs=[EXTRACT]))
+    with pytest.raises(RayInfraError, match=r"gave up waiting.*They run on"):
+        stack.trigger("nightly", at="2027-02-02", wait_timeout=1)
+    end(world, "extract")
+    stack.cancel("nightly")
+    stack.destroy()
 
 
 class Killed(BaseException):

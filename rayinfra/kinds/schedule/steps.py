@@ -38,7 +38,9 @@ def build(step: Step, change: ScheduleChange) -> None:
         if change.live and (record is None or record.uid != change.live.uid):
             raise changed_meanwhile("another apply removed it")
         if record is None:
-            stored = Stored(step.address.partition(".")[2], uuid.uuid4().hex, definition, now)
+            stored = Stored(
+                step.stack, step.address.partition(".")[2], uuid.uuid4().hex, definition, now
+            )
             backend.create_record(SCHEDULE, name, {STAMP: change.stamp.encode(), **stored.marks()})
             return
         stored = Stored.of(record)
