@@ -35,6 +35,12 @@ class _Commands(click.Group):
             self.add_command(getattr(import_module(f"{commands.__name__}.{file}"), file))
         return self.commands.get(cmd_name)
 
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """With the whole first sentence of each, which click would cut to one line."""
+        found = filter(None, (self.get_command(ctx, name) for name in self.list_commands(ctx)))
+        with formatter.section("Commands"):
+            formatter.write_dl([(str(c.name), c.get_short_help_str(limit=200)) for c in found])
+
 
 @click.group(
     cls=_Commands,

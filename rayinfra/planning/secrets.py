@@ -103,6 +103,7 @@ class SecretVariables:
             fields=tuple(fields),
             summary=self.hide(change.summary),
             reason=self.mask(change.reason),
+            rules=tuple(map(self.mask, change.rules)),
             notes=tuple(map(self.mask, change.notes)),
             busy=tuple(map(self.mask, change.busy)),
         )

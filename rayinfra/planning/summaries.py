@@ -12,6 +12,7 @@ from rayinfra.resources.pods import GPU_RESOURCE, Role, bounds, sizes
 from rayinfra.resources.units import amount
 
 _MAIN_FIELD = re.compile(r"\.(image|replicas|requests\..+|port)$")
+_SAID_ELSEWHERE = re.compile(r"(labels|annotations|metadata)\.|(apiVersion|kind)$")
 _MOST_FIELDS = 8
 
 
@@ -43,10 +44,10 @@ def of_spec(spec: ClusterSpec) -> dict[str, str]:
 
 def of_fields(fields: Mapping[str, Any]) -> dict[str, str]:
     """The main ones of an object's fields: images and sizes first, and then the least nested."""
-    names = [name for name in fields if not name.startswith(("labels.", "annotations."))]
+    names = [name for name in fields if not _SAID_ELSEWHERE.match(name)]
     ranked = sorted(names, key=lambda name: (not _MAIN_FIELD.search(name), name.count(".")))
     main = set(ranked[:_MOST_FIELDS])
-    lines = {name: _one_line(fields[name]) for name in names if name in main}
+    lines = {name: _text(fields[name]) for name in names if name in main}
     return (
         {**lines, "...": plural(len(names) - len(main), "more field")}
         if names[len(main) :]
@@ -54,8 +55,6 @@ def of_fields(fields: Mapping[str, Any]) -> dict[str, str]:
     )
 
 
-def _one_line(value: Any) -> str:
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    first, *others = value.rstrip("\n").split("\n")
-    return f"{first} ({plural(len(others), 'more line')})" if others else first
+def _text(value: Any) -> str:
+    """Whole, so that a secret in it can still be recognised."""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from rayinfra import DeleteCluster, Deletion, SecretRef, SharedCluster
+from rayinfra import DeleteCluster, Deletion, SecretRef, SharedCluster, load
 from rayinfra.planning.plan import lines_of
 from tests.planning.declare import cluster, config, elastic, fixed, job, manifest, spec
 
@@ -163,3 +163,18 @@ def test_the_json_has_sizes_ttls_and_protections_as_data(world):
         assert run["policies"]["on_failure"] == [{"delete": "cluster", "after": 3600}]
         assert run["policies"]["timeout"] == 120
         world.apply(*declared)
+
+
+def test_promise_10_no_part_of_a_secret_variable_is_in_a_summary_or_a_rule(tmp_path, monkeypatch):
+    (tmp_path / "infra.py").write_text(
+        "from rayinfra import *\n"
+        "from tests.planning.declare import config, job\n"
+        "key, token = (var(name, '', secret=True) for name in ('key', 'token'))\n"
+        "nightly = Schedule('n', '@daily', [job(entrypoint=f'run {token}')])\n"
+        "stack = Stack('demo', [config(data={'key': key}), nightly])\n"
+    )
+    monkeypatch.setenv("RAYINFRA_HOME", str(tmp_path / "home"))
+    secrets = {"key": "hunter2-first\nhunter2-second", "token": "hunter2-token"}
+    plan = load(tmp_path / "infra.py", var=secrets).plan()
+    assert "data.key = (sensitive value)" in str(plan)
+    assert "hunter2" not in str(plan) + plan.to_json()
