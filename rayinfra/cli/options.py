@@ -76,10 +76,15 @@ class Where:
             raise click.UsageError("--stack takes the place of FILE and --var. Give only one.")
         return Stack(self.stack_name, [], self._by_flags(None))
 
+    def stack_if_any(self) -> Stack | None:
+        return self.stack() if self.names_a_file or Path(DEFAULT_FILE).is_file() else None
+
     def provider(self) -> Provider:
         """That of the stack file, if one is named or there."""
-        has_file = self.names_a_file or Path(DEFAULT_FILE).is_file()
-        return self._by_flags(self.stack().provider if has_file else None)
+        return self.provider_of(self.stack_if_any())
+
+    def provider_of(self, stack: Stack | None) -> Provider:
+        return self._by_flags(stack.provider if stack else None)
 
     def kuberay(self) -> Kubernetes:
         if self.flags["provider"] not in (None, registry.KUBERAY):

@@ -1,3 +1,4 @@
+import json
 import shlex
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from rayinfra.cli.options import (
 from rayinfra.cli.output import say, show_plan
 from rayinfra.planning import saved
 from rayinfra.planning.plan import FitError, Plan
+from rayinfra.planning.presenting import printable
+from rayinfra.planning.summaries import plural
 
 PENDING_CHANGES = 2
 
@@ -27,23 +30,42 @@ PENDING_CHANGES = 2
 @click.option("--markdown", is_flag=True, help="Print the plan for a pull request's comment.")
 @click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if there are changes.")
 @click.option("--destroy", is_flag=True, help="Plan a destroy.")
+@click.option("--verbose", is_flag=True, help="Also list the files that each job would ship.")
 @require_fit_option
 @parallelism_option
 @target_option
 @replace_option
 @where_options
 def plan(
-    where: Where, as_json: bool, markdown: bool, detailed_exitcode: bool, **options: Any
+    where: Where,
+    as_json: bool,
+    markdown: bool,
+    detailed_exitcode: bool,
+    verbose: bool,
+    **options: Any,
 ) -> int:
     """Show what apply would do. Nothing is written."""
     if as_json and markdown:
         raise click.UsageError("give either --json or --markdown.")
 
     def show(made: Plan) -> None:
-        if as_json or markdown:
-            click.echo(made.to_json() if as_json else made.to_markdown().rstrip())
+        files = made.files if verbose else {}
+        if as_json:
+            text = made.to_json()
+            click.echo(
+                json.dumps({**json.loads(text), "files": files}, indent=2) if verbose else text
+            )
+            return
+        if markdown:
+            click.echo(made.to_markdown().rstrip())
         else:
             show_plan(made)
+        for address, names in files.items():
+            # Indented, which makes them text in Markdown too.
+            listing = "".join(f"\n    {printable(name)}" for name in names)
+            click.echo(
+                f"\n{address} ships {plural(len(names), 'file')}:" + "\n" * markdown + listing
+            )
 
     try:
         made = where.stack().plan(**options)
