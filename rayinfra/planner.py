@@ -10,6 +10,7 @@ from pathlib import Path
 
 from attrs import evolve
 
+from rayinfra.applying import secret_names
 from rayinfra.capacity.fit import NODES
 from rayinfra.capacity.room import Room, why_unread
 from rayinfra.kinds.nothing_found import why_nothing_is_found
@@ -56,23 +57,32 @@ def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str]
         objects.update({kind: _by_name(backend.list(kind, stack)) for kind in (JOB, RECORD)})
     dialect.result()
     objects[JOB] = {name: as_known(backend, job) for name, job in objects[JOB].items()}
-    declared = {
-        address: backend.dialect.render_manifest(manifest).kind
+    manifests = {
+        address: backend.dialect.render_manifest(manifest)
         for address, held in graph.contents.items()
         for manifest in held.manifests
     }
+    declared = {address: rendered.kind for address, rendered in manifests.items()}
     declared |= {address: kind for address, held in graph.contents.items() for kind in held.kinds}
-    kinds = {*declared.values(), *inventory_kinds(objects[RECORD].get(inventory_name(stack)))}
+    inventory = objects[RECORD].get(inventory_name(stack))
+    unread: dict[tuple[str, str], bool] = {}
+    kinds = {*declared.values(), *inventory_kinds(inventory)}
     if not backend.dialect.resolves_secrets_itself:
         kinds.add(SECRET_KIND)
     for kind in sorted(kinds):
+        if secret_names.is_read_by_name(backend, kind):
+            own = secret_names.written(backend, stack, kind, inventory)
+            names = {each.name for each in manifests.values() if each.kind == kind}
+            objects[kind], forbidden = secret_names.read(backend, kind, names | (own or set()))
+            unread |= {(kind, name): own is None or name in own for name in sorted(forbidden)}
+            continue
         try:
             objects[kind] = _by_name(backend.list(kind))
         except Gone as error:
             for address in declared:
                 if declared[address] == kind and address in planned:
                     raise PlanError(f"{address}: {error}") from None
-    return Snapshot(backend.now(), objects)
+    return Snapshot(backend.now(), objects, unread)
 
 
 def look(backend: Backend, stack: str, graph: Graph) -> Context:

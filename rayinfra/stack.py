@@ -20,6 +20,7 @@ from rayinfra.commands import cancel, connect, forget, logs, render, trigger
 from rayinfra.commands import detach as detaching
 from rayinfra.commands.history import stack_history
 from rayinfra.commands.output import output
+from rayinfra.commands.roles import roles
 from rayinfra.commands.status import stack_status
 from rayinfra.commands.trigger import Time
 from rayinfra.history import History
@@ -300,6 +301,10 @@ class Stack(Declared):
         """The stack as Kubernetes YAML. Unlike a plan, this holds the values of secrets."""
         dialect = self._kuberay().offline(kuberay_version, exporting=True)
         return render.render(self._first_plan(dialect), dialect)
+
+    def roles(self) -> str:
+        """As Kubernetes YAML, the Roles for planning and for applying this stack."""
+        return roles(self._kuberay(), self._first_plan(self._kuberay().offline()))
 
     def graph(self, *, format: Literal["mermaid", "dot"] = "mermaid") -> str:
         """The dependencies. An arrow leads from a resource to one that waits for it."""

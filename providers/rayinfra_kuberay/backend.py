@@ -19,6 +19,7 @@ from rayinfra.provider import (
     CLAIM_KIND,
     CLUSTER,
     JOB,
+    SECRET_KIND,
     SIZE,
     Body,
     Conflict,
@@ -123,8 +124,13 @@ class KubeRayBackend(KubernetesStore):
         )
 
     def authorize(self, needs: Collection[tuple[str, str]]) -> None:
+        self.authorize_named(needs, "")
+
+    def authorize_named(self, needs: Collection[tuple[str, str]], name: str) -> None:
         permissions = []
         for verb, kind in needs:
+            if kind.partition("@")[0] == SECRET_KIND and not name:
+                continue  # a Role may name them, so each is asked about by itself
             resource = self.resource(kind)
             group = resource.api_version.rpartition("/")[0]
             if verb == ABANDON:
@@ -134,7 +140,8 @@ class KubeRayBackend(KubernetesStore):
             verbs += ["update"] * (verb == "update" and kind not in RECORD_KINDS)
             verbs += ["get"] + ["watch"] * (kind in (CLUSTER, JOB))
             permissions += [
-                Permission(v, group, resource.plural, resource.namespace) for v in verbs
+                Permission(v, group, resource.plural, resource.namespace, name * (v != "create"))
+                for v in verbs
             ]
             if (verb, kind) == ("create", BUNDLE):
                 permissions.append(Permission("create", "", "secrets", self.namespace))

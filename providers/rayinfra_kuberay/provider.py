@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, field, frozen
@@ -103,9 +103,8 @@ class KubeRay(Declared):
 
         return import_live(*names, stack=stack, provider=self)
 
-    def roles(self) -> Sequence[Body]:
-        """The least that planning and applying need in the namespace."""
-        from rayinfra_kuberay.rbac import user_roles
+    def roles(self, objects: Mapping[str, Collection[str]] | None = None) -> Sequence[Body]:
+        """The least that planning and applying need, also for these names of objects by kind."""
+        from rayinfra_kuberay.stack_roles import stack_roles
 
-        place = {"namespace": self.namespace} if self.namespace else {}
-        return [{**role, "metadata": {**role["metadata"], **place}} for role in user_roles()]
+        return stack_roles(self.namespace, objects or {})

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Mapping
 
+from rayinfra.applying import secret_names
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle import attachments
 from rayinfra.lifecycle.bundles import is_pinned, unused_bundles
@@ -20,24 +21,40 @@ from rayinfra.planning.snapshot import (
 from rayinfra.protocols import Delegating
 
 
-def note_kind(step: Step, kind: str) -> None:
+def note_kind(step: Step, kind: str, name: str = "") -> None:
     """Called before an object is written, so that a later plan is sure to look for it."""
-    _edit_kinds(step, lambda kinds: kinds | {kind})
+    _edit_kinds(
+        step,
+        lambda kinds: kinds | {kind},
+        lambda each, names: names | {name} if each == kind else names,
+    )
 
 
-def _edit_kinds(step: Step, edit: Callable[[set[str]], set[str]]) -> None:
+def _edit_kinds(
+    step: Step,
+    edit: Callable[[set[str]], set[str]],
+    edit_secrets: Callable[[str, set[str]], set[str]],
+) -> None:
     backend, name = step.backend, inventory_name(step.stack)
 
     def attempt() -> None:
         inventory = backend.get(RECORD, name)
         before = inventory_kinds(inventory)
         after = edit(before)
-        if after == before:
+        names = {}
+        for kind in (kind for kind in after if secret_names.is_read_by_name(backend, kind)):
+            written = secret_names.written(backend, step.stack, kind, inventory)
+            if (edited := edit_secrets(kind, written or set())) or written is not None:
+                names[kind] = edited
+        if after == before and names == secret_names.stored(inventory):
             return
+        marks = inventory_marks(step.stack, after)
+        if names or secret_names.stored(inventory):
+            marks |= secret_names.marks(names)
         if inventory is None:
-            backend.create_record(RECORD, name, inventory_marks(step.stack, after))
+            backend.create_record(RECORD, name, marks)
         elif after:
-            backend.annotate(inventory, inventory_marks(step.stack, after))
+            backend.annotate(inventory, marks)
         else:
             with contextlib.suppress(Gone):
                 backend.delete(inventory)
@@ -75,10 +92,21 @@ def tidy(step: Step, kinds_too: bool) -> None:
     """Remove code that no job uses, and forget the kinds that have no object left."""
     backend = step.backend
 
+    def is_own(live: Live) -> bool:
+        own = (step.stack, live.kind, backend.target.home)
+        return bool(live.stamp and (live.stamp.stack, live.stamp.kind, live.stamp.home) == own)
+
+    def still_own(kind: str, names: set[str]) -> set[str]:
+        found, forbidden = secret_names.read(backend, kind, names)
+        return forbidden | {name for name in found if is_own(found[name])}
+
     def in_use(kind: str) -> bool:
+        if secret_names.is_read_by_name(backend, kind):
+            inventory = backend.get(RECORD, inventory_name(step.stack))
+            written = secret_names.written(backend, step.stack, kind, inventory)
+            return written is None or bool(still_own(kind, written))
         try:
-            stamps = (live.stamp for live in backend.list(kind, step.stack))
-            return any(s and (s.kind, s.home) == (kind, backend.target.home) for s in stamps)
+            return any(map(is_own, backend.list(kind, step.stack)))
         except Gone:
             return False
 
@@ -93,4 +121,4 @@ def tidy(step: Step, kinds_too: bool) -> None:
                 with contextlib.suppress(Forbidden):  # the next hand-over prunes the grants too
                     backend.grant_templates()
             if kinds_too:
-                _edit_kinds(step, lambda kinds: set(filter(in_use, kinds)))
+                _edit_kinds(step, lambda kinds: set(filter(in_use, kinds)), still_own)

@@ -21,6 +21,7 @@ from rayinfra.kinds.job.changes import JobRemoval, KeptRun, NewRun
 from rayinfra.kinds.manifest import planning as manifest
 from rayinfra.kinds.manifest import status as manifest_status
 from rayinfra.kinds.manifest import steps as manifest_steps
+from rayinfra.kinds.manifest import unread
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.named_object.steps import tear_down
 from rayinfra.kinds.reaper import planning as reaper
@@ -100,7 +101,9 @@ _JOB = Kind[Job, NewRun | KeptRun, JobRemoval](
 )
 _MANIFEST = Kind[Manifest, ObjectChange, ObjectRemoval](
     Planning(Manifest, manifest.plan, manifest.plan_removals),
-    Steps((ObjectChange, ObjectRemoval), manifest_steps.build, tear_down),
+    Steps(
+        (ObjectChange, ObjectRemoval), manifest_steps.build, tear_down, check=manifest_steps.check
+    ),
     manifest_status.describe,
 )
 _SERVICE = Kind[Service, service.ServiceChange, service.ServiceRemoval](
@@ -140,7 +143,11 @@ KINDS: list[Kind[Any, Any, Any]] = [
 ]
 
 PLANNING = [kind.planning for kind in KINDS]
-STEPS = [*(kind.steps for kind in KINDS), Steps((reaper.ReaperChange,), reaper_steps.build, _never)]
+STEPS = [
+    *(kind.steps for kind in KINDS),
+    Steps((reaper.ReaperChange,), reaper_steps.build, _never),
+    Steps((unread.Unread,), unread.refuse, unread.refuse, check=unread.refuse),
+]
 # Passes over a whole plan that may ask the target, in order.
 REVIEWS = (
     busy_check.with_activity,
@@ -148,6 +155,7 @@ REVIEWS = (
     detaching.with_waiting_runs,
     schedule.with_running_ticks,
     reaper.with_reaper,
+    unread.with_unread,
 )
 # A claim that has expired, or a reaper that someone has installed, leaves a saved plan less to do.
 LAPSING = ("reaper.", "shared_cluster.")

@@ -15,7 +15,9 @@ from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.planning.secrets import SecretVariables
 from rayinfra.protocols import Dialect, Target
+from rayinfra.resources.arguments import arguments
 
+_UNREAD = " (unread)"
 HOLDS_DATA = "it holds data, which would be lost"
 
 
@@ -145,6 +147,11 @@ def busy_error(work: Mapping[str, Sequence[str]]) -> BusyError:
     )
 
 
+def _declaration(plan: Plan, address: str, salt: str) -> str:
+    resource = basis_of(plan).assessment.context.graph.resources.get(address)
+    return digest([salt, resource and arguments(resource)], 24)
+
+
 @frozen
 class Approval:
     """What was agreed to: digests that hold no secret, by which a later plan is recognised."""
@@ -170,6 +177,8 @@ class Approval:
                     else change.address
                 )
                 digests[key] = digest([salt, facts], 24)
+        for _, name in basis.assessment.context.snapshot.unread:
+            digests[f"secret.{name}{_UNREAD}"] = _declaration(plan, f"secret.{name}", salt)
         awaited = [c.name for c in basis.changes if c.is_run and c.wait]
         options = Options(
             basis.options.target, basis.options.replace, basis.options.destroy, tuple(awaited)
@@ -184,14 +193,16 @@ class Approval:
                 f"{now.stack} on {now.target}. Plan again."
             )
         done = basis_of(fresh).lapsing
-        changed = [key for key, value in now.digests.items() if self.digests.get(key) != value]
+        # Of a Secret that could not be read, only the declaration was approved.
+        unread = {key.removesuffix(_UNREAD) for key in self.digests if key.endswith(_UNREAD)}
+        digests = {k: v for k, v in now.digests.items() if k.partition(" ")[0] not in unread}
+        digests |= {a + _UNREAD: _declaration(fresh, a, self.salt) for a in unread}
+        changed = [key for key, value in digests.items() if self.digests.get(key) != value]
         if self.shown is not None:
             runs = (c for c in basis_of(fresh).changes if c.is_run and c.address in self.digests)
             same = {run.address for run in runs if released_plans.shows(self.shown, run)}
             changed = [key for key in changed if key not in same]
-        changed += [
-            key for key in self.digests if key not in now.digests and not key.startswith(done)
-        ]
+        changed += [key for key in self.digests if key not in digests and not key.startswith(done)]
         if changed:
             more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
             raise StalePlanError(

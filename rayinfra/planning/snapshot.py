@@ -20,6 +20,8 @@ class Snapshot:
     now: float
     # By kind and name. Clusters, jobs and manifests of every owner; records of this stack only.
     objects: Mapping[str, Mapping[str, Live]] = field(factory=dict, repr=False)
+    # The (kind, name) of each Secret that may not be read, and whether the stack has written it.
+    unread: Mapping[tuple[str, str], bool] = field(factory=dict)
 
     def find(self, kind: str, name: str) -> Live | None:
         return self.objects.get(kind, {}).get(name)

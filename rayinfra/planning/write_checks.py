@@ -42,7 +42,12 @@ def _require_key(context: Context, name: str, key: str, use: str) -> None:
     elsewhere = context.dialect.render_manifest(secret).kind != SECRET_KIND
     declared = secret_values(secret.body)
     # One that is declared with no key at all is there for a controller to fill.
-    if elsewhere or not declared or key in declared:
+    if (
+        elsewhere
+        or not declared
+        or key in declared
+        or (SECRET_KIND, name) in context.snapshot.unread
+    ):
         return
     live = context.snapshot.find(SECRET_KIND, name)
     stamped = (live.stamp.fields.get("data") or ()) if live and live.stamp else ()

@@ -42,7 +42,7 @@ def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str
     while True:
         with step.writing():
             if is_inventoried(rendered.kind):
-                bookkeeping.note_kind(step, rendered.kind)
+                bookkeeping.note_kind(step, rendered.kind, rendered.name)
             try:
                 return admission.create(step, rendered, {STAMP: stamp, **more()})
             except Conflict:
@@ -89,7 +89,7 @@ def update(step: Step, change: Edit, planned: Live) -> Live:
 
     with step.writing():
         if is_inventoried(planned.kind):
-            bookkeeping.note_kind(step, planned.kind)
+            bookkeeping.note_kind(step, planned.kind, planned.name)
         return retry_conflicts(attempt)
 
 
