@@ -146,7 +146,9 @@ def submit(job: Any, job_id: str) -> None:
     for name, source in job["secrets"].items():
         guard = "" if name in job["unguarded"] else job["dollar_guard"]
         runtime_env.setdefault("env_vars", {})[name] = os.environ[source].replace("$", "$" + guard)
-    if job["parts"]:
+    if job["parts"] and job.get("only_modules"):
+        runtime_env["py_modules"] = [upload(job["parts"]), *(runtime_env.get("py_modules") or ())]
+    elif job["parts"]:
         runtime_env["working_dir"] = upload(job["parts"])
     ask("POST", "/api/jobs/", {**job["submit"], "submission_id": job_id}, 120)
 
