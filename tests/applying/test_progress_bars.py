@@ -3,8 +3,13 @@
 import itertools
 
 import pytest
+from click.testing import CliRunner
 
 from rayinfra.applying.progress_bars import without_ticks
+from rayinfra.cli.commands.apply import apply
+from rayinfra.cli.options import Where
+from tests.planning.declare import job
+from tests.planning.memory import MemoryBackend
 
 
 def tqdm(done, total=200, title="train"):
@@ -63,3 +68,12 @@ def test_ordinary_lines_are_never_dropped():
         *["", "", "same", "same", "x" * 100_000],
     ]
     assert list(without_ticks(lines, lambda: 0)) == lines
+
+
+@pytest.mark.parametrize(("flags", "lines"), [([], 3), (["--quiet"], 0), (["-q", "--json"], 0)])
+def test_apply_shows_a_log_without_its_ticks_or_not_at_all(flags, lines, monkeypatch):
+    world = MemoryBackend()
+    world.logs = lambda *_: iter(["train begins", *map(tqdm, range(201))])
+    monkeypatch.setattr(Where, "stack", lambda _: world.stack(job()))
+    done = CliRunner().invoke(apply, ["--auto-approve", *flags], catch_exceptions=False)
+    assert (done.exit_code, done.output.count("train")) == (0, lines)

@@ -23,6 +23,7 @@ from rayinfra.capacity.overlap import heaviest_moment
 from rayinfra.capacity.room import Bounds, Machine, Quota, Room, Taint
 from rayinfra.lifecycle.live import JobState
 from tests.planning.declare import cluster, config, elastic, fixed, job, manifest, spec
+from tests.planning.memory import MemoryBackend
 from tests.support import cli
 
 QUEUE = {"kueue.x-k8s.io/queue-name": "batch"}
@@ -226,3 +227,13 @@ def test_the_heaviest_moment_is_that_of_a_search_through_all(seed):
     sets = (s for size in range(9) for s in itertools.combinations(names, size))
     unordered = (s for s in sets if not any(order.has_edge(a, b) for a in s for b in s))
     assert heaviest_moment(weights, needs, 10) == max(sum(weights[n] for n in s) for s in unordered)
+
+
+def test_a_provider_that_states_no_demand_still_has_totals(monkeypatch):
+    world = MemoryBackend()
+    monkeypatch.delattr(type(world.dialect), "demand")
+    world.apply(cluster(fixed(gpu=1)))
+    plan = world.plan(cluster(fixed(replicas=3, gpu=1)), job(on=spec(elastic(most=2))))
+    assert str(plan).splitlines()[-1] == (
+        "Capacity: adds 2 CPUs and 1 GPU; autoscaling may add another 2 CPUs and 0 GPUs."
+    )

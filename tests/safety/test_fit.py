@@ -9,7 +9,18 @@ from pathlib import Path
 
 import pytest
 
-from rayinfra import Cluster, ClusterSpec, Head, Job, SharedCluster, Stack, Submitter, WorkerGroup
+from rayinfra import (
+    Application,
+    Cluster,
+    ClusterSpec,
+    Head,
+    Job,
+    Service,
+    SharedCluster,
+    Stack,
+    Submitter,
+    WorkerGroup,
+)
 from rayinfra.capacity.amounts import number, read_amounts
 from rayinfra_kuberay import KubeRay
 from tests.e2e.test_least_privilege import as_user
@@ -220,3 +231,19 @@ def test_the_released_role_plans_unchecked_and_the_published_one_checks(kubectl,
         kubectl("apply", "--filename=-", input=role)
     wait_for(lambda: fit(declared), "the new Role to hold")
     assert "Fit: not checked against nodes (you" in str(declared.plan())
+
+
+def test_a_rollout_counts_both_of_its_clusters(new_server):
+    server = new_server()
+    set_quota(server, {"cpu": "3"})
+
+    def declared(model):
+        app = Application("app:build", args={"model": model})
+        return stack(server, Service("api", app, cluster("unused").spec))
+
+    declared("v1").apply(no_wait=True, require_fit=True)
+    wait_for(lambda: used(server) == {"cpu": 2}, "the service's pods")
+    assert fit(declared("v1")) == []
+    assert [(m["verdict"], m["need"], m["free"]) for m in fit(declared("v2"))] == [
+        ("cannot_start", 4, 3)
+    ]
