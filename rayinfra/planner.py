@@ -17,7 +17,7 @@ from rayinfra.kinds.nothing_found import why_nothing_is_found
 from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import Gone, ProviderError
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, Live
+from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, SCHEDULE, Live
 from rayinfra.lifecycle.supervising import as_known
 from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import CREATES, REMOVES, Action, Planned
@@ -77,7 +77,7 @@ def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str]
             unread |= {(kind, name): own is None or name in own for name in sorted(forbidden)}
             continue
         try:
-            objects[kind] = _by_name(backend.list(kind))
+            objects[kind] = _by_name(backend.list(kind, stack if kind == SCHEDULE else None))
         except Gone as error:
             for address in declared:
                 if declared[address] == kind and address in planned:

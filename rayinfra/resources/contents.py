@@ -5,7 +5,7 @@ from typing import Any
 
 from attrs import evolve, frozen
 
-from rayinfra.lifecycle.live import SERVICE
+from rayinfra.lifecycle.live import SCHEDULE, SERVICE
 from rayinfra.resources import services
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import (
@@ -86,7 +86,7 @@ def _declared(resource: Resource) -> Contents:
         case Volume():
             return Contents(manifests=[claim_of(resource)])
         case Schedule():
-            return Contents(uses=resource.jobs, defers=True)
+            return Contents(uses=resource.jobs, defers=True, kinds=[SCHEDULE])
         case Job(cluster=cluster, runtime_env=runtime_env):
             return Contents(
                 uses=[
