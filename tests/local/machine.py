@@ -7,7 +7,7 @@ import psutil
 
 from rayinfra import ExistingCluster, Job
 from rayinfra.lifecycle.errors import Gone
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, SERVICE
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.protocols import Submission
 from rayinfra_local import Local
@@ -92,7 +92,7 @@ class Machine:
         wait_for(lambda: not self.backend.get(kind, name), f"{kind} {name} to go")
 
     def clear(self):
-        for kind in (CLUSTER, JOB, BUNDLE):
+        for kind in (SERVICE, CLUSTER, JOB, BUNDLE):
             for live in self.backend.list(kind):
                 self.delete(kind, live.name)
         lock = self.home / "supervisor.lock"
