@@ -40,7 +40,8 @@ def log_text(line: str) -> str:
     return printable(_COLOUR_CODES.sub("", line).rstrip("\r").rpartition("\r")[2])
 
 
-def show_plan(plan: Plan) -> None:
+def show_plan(plan: Plan, fold: bool = True) -> None:
     # Only rules and notes, which are dim, suggest commands. Other lines hold the user's values.
-    lines = (styled(completed(t) if style == "dim" else t, style) for t, style in lines_of(plan))
+    found = lines_of(plan, fold)
+    lines = (styled(completed(t) if style == "dim" else t, style) for t, style in found)
     click.echo("\n".join(lines), color=True)

@@ -30,7 +30,7 @@ PENDING_CHANGES = 2
 @click.option("--markdown", is_flag=True, help="Print the plan for a pull request's comment.")
 @click.option("--detailed-exitcode", is_flag=True, help="Exit with 2 if there are changes.")
 @click.option("--destroy", is_flag=True, help="Plan a destroy.")
-@click.option("--verbose", is_flag=True, help="Also list the files that each job would ship.")
+@click.option("--verbose", is_flag=True, help="Fold no changes, and list the files to be shipped.")
 @require_fit_option
 @parallelism_option
 @target_option
@@ -59,7 +59,7 @@ def plan(
         if markdown:
             click.echo(made.to_markdown().rstrip())
         else:
-            show_plan(made)
+            show_plan(made, fold=not verbose)
         for address, names in files.items():
             # Indented, which makes them text in Markdown too.
             listing = "".join(f"\n    {printable(name)}" for name in names)
