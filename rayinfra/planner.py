@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
@@ -10,19 +10,16 @@ from pathlib import Path
 
 from attrs import evolve
 
-from rayinfra.applying import secret_names
 from rayinfra.capacity.fit import NODES
 from rayinfra.capacity.room import Room, why_unread
-from rayinfra.kinds.nothing_found import why_nothing_is_found
+from rayinfra.kinds.snapshots import observe, remarks, with_namesakes
 from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
-from rayinfra.lifecycle import abilities
-from rayinfra.lifecycle.errors import Gone, ProviderError
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, SCHEDULE, Live
-from rayinfra.lifecycle.supervising import as_known
+from rayinfra.lifecycle.errors import ProviderError
+from rayinfra.lifecycle.live import RECORD
 from rayinfra.planning.assessment import Assessment
-from rayinfra.planning.changes import CREATES, REMOVES, Action, Planned
+from rayinfra.planning.changes import REMOVES, Action, Planned
 from rayinfra.planning.context import Context, Options
-from rayinfra.planning.errors import PlanError, about
+from rayinfra.planning.errors import about
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.plan import Basis, Plan
 from rayinfra.planning.secrets import SecretVariables
@@ -31,10 +28,7 @@ from rayinfra.planning.walk import plan_changes
 from rayinfra.planning.wishes import wishes
 from rayinfra.protocols import Backend, room_of, surveyor_of
 from rayinfra.resources.code import Code, CodeReader
-from rayinfra.resources.manifests import SECRET_KIND
 from rayinfra.resources.variables import Source, secrets_of
-
-_MOST_READ_BY_NAME = 50
 
 
 def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, Code]:
@@ -48,51 +42,10 @@ def read_code(graph: Graph, options: Options, reader: CodeReader) -> dict[str, C
     return code
 
 
-def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str] = ()) -> Snapshot:
-    """One paged list per kind. The server has to know the kind of each `planned` address."""
-    # Records come after jobs, because a job's record is written before the job is deleted.
-    with ThreadPoolExecutor(1) as meanwhile:
-        dialect = meanwhile.submit(lambda: backend.dialect)  # which may ask the target too
-        objects = {CLUSTER: _by_name(backend.list(CLUSTER))}
-        objects.update({kind: _by_name(backend.list(kind, stack)) for kind in (JOB, RECORD)})
-    dialect.result()
-    objects[JOB] = {name: as_known(backend, job) for name, job in objects[JOB].items()}
-    manifests = {
-        address: backend.dialect.render_manifest(manifest)
-        for address, held in graph.contents.items()
-        for manifest in held.manifests
-    }
-    declared = {address: rendered.kind for address, rendered in manifests.items()}
-    declared |= {address: kind for address, held in graph.contents.items() for kind in held.kinds}
-    inventory = objects[RECORD].get(inventory_name(stack))
-    unread: dict[tuple[str, str], bool] = {}
-    kinds = {*declared.values(), *inventory_kinds(inventory)}
-    if not backend.dialect.resolves_secrets_itself:
-        kinds.add(SECRET_KIND)
-    for kind in sorted(kinds):
-        if secret_names.is_read_by_name(backend, kind):
-            own = secret_names.written(backend, stack, kind, inventory)
-            names = {each.name for each in manifests.values() if each.kind == kind}
-            objects[kind], forbidden = secret_names.read(backend, kind, names | (own or set()))
-            unread |= {(kind, name): own is None or name in own for name in sorted(forbidden)}
-            continue
-        try:
-            objects[kind] = _by_name(backend.list(kind, stack if kind == SCHEDULE else None))
-        except Gone as error:
-            for address in declared:
-                if declared[address] == kind and address in planned:
-                    raise PlanError(f"{address}: {error}") from None
-    return Snapshot(backend.now(), objects, unread)
-
-
 def look(backend: Backend, stack: str, graph: Graph) -> Context:
     """What the stack has now, for commands that plan nothing."""
     snapshot = observe(backend, stack, graph)
     return Context(stack, graph, snapshot, backend.dialect, Options(), {}, backend.target.home)
-
-
-def _by_name(objects: Iterable[Live]) -> dict[str, Live]:
-    return {live.name: live for live in objects}
 
 
 class Planner:
@@ -139,10 +92,9 @@ class Planner:
                 stack, graph, snapshot, backend.dialect, options, code, backend.target.home
             )
             changes = plan_changes(context, PLANNING)
-            if not (taken := _namesakes(backend, snapshot, changes)):
+            if not (wider := with_namesakes(backend, snapshot, changes)):
                 break
-            jobs = {**snapshot.objects[JOB], **taken}
-            snapshot = evolve(snapshot, objects={**snapshot.objects, JOB: jobs})
+            snapshot = wider
         for review in REVIEWS:
             changes = review(backend, context, changes)
         if self._source:
@@ -166,28 +118,10 @@ class Planner:
                 untidy,
                 LAPSING,
                 partial(wishes, context, changes),
-                remarks=_remarks(backend, context),
+                remarks=remarks(backend, context),
                 secrets=secrets,
             ),
         )
-
-
-def _namesakes(backend: Backend, snapshot: Snapshot, changes: Iterable[Planned]) -> dict[str, Live]:
-    """A snapshot has only the stack's jobs. One that was forgotten may have a new run's name."""
-    names = {c.name for c in changes if c.is_run and c.action in CREATES} - {*snapshot.objects[JOB]}
-    if len(names) > _MOST_READ_BY_NAME:
-        return _by_name(job for job in backend.list(JOB) if job.name in names)
-    with ThreadPoolExecutor(8) as pool:
-        return _by_name(filter(None, pool.map(partial(backend.get, JOB), names)))
-
-
-def _remarks(backend: Backend, context: Context) -> Sequence[str]:
-    if context.owned or context.claims:
-        return ()
-    if context.options.destroy:
-        return why_nothing_is_found(backend, context)
-    is_bare = not any(context.snapshot.objects[kind] for kind in (CLUSTER, JOB, RECORD))
-    return abilities.troubles(backend) if is_bare else ()
 
 
 def _surveyed(backend: Backend, assessment: Assessment) -> Assessment:

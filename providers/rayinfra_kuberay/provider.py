@@ -21,7 +21,7 @@ from rayinfra.provider import (
 )
 
 if TYPE_CHECKING:
-    from rayinfra_kuberay.importing import StackFile
+    from rayinfra_kuberay.importing.stack_file import StackFile
 
 _namespace = checks.matching(
     re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"),
@@ -94,14 +94,14 @@ class KubeRay(Declared):
     def import_files(
         self, files: Sequence[str], stack: str | None, version: str | None
     ) -> StackFile:
-        from rayinfra_kuberay.importing import import_files
+        from rayinfra_kuberay.importing.files import import_inputs, read_files
 
-        return import_files(*files, stack=stack, provider=self, kuberay_version=version)
+        return import_inputs(read_files(files), stack, self, version)
 
     def import_live(self, names: Sequence[str], stack: str | None) -> StackFile:
-        from rayinfra_kuberay.importing import import_live
+        from rayinfra_kuberay.importing.live import import_objects
 
-        return import_live(*names, stack=stack, provider=self)
+        return import_objects(names, stack, self)
 
     def roles(self, objects: Mapping[str, Collection[str]] | None = None) -> Sequence[Body]:
         """The least that planning and applying need, also for these names of objects by kind."""

@@ -11,7 +11,7 @@ from rayinfra.applying.author import author
 from rayinfra.applying.events import EventKind
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
-from rayinfra.lifecycle.live import APPLIED_BY, JOB, SERVICE, WORKLOADS, Live
+from rayinfra.lifecycle.live import APPLIED_BY, SIGNED, Live
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning import body_trees
 from rayinfra.planning.admission import Declared
@@ -30,7 +30,7 @@ def create(step: Step, rendered: Rendered, marks: Mapping[str, str]) -> Live:
 
 
 def signature(step: Step, rendered: Rendered) -> dict[str, str]:
-    return {APPLIED_BY: author(step.backend)} if rendered.kind in (*WORKLOADS, SERVICE) else {}
+    return {APPLIED_BY: author(step.backend)} if rendered.kind in SIGNED else {}
 
 
 def created(step: Step, rendered: Rendered, live: Live) -> Live:
@@ -53,7 +53,7 @@ def update(
     backend, declared = step.backend, Declared(step.backend.dialect, rendered)
     known = declared.to_write(diff.inferred or Admitted.of(live))
     marks = {**marks, **known.marks(replacing=live)}
-    if rendered.kind != JOB:  # a run stays that of whoever started it
+    if live.job_status is None:  # a run stays that of whoever started it
         marks.update(signature(step, rendered))
     if diff.edits:
         sent = known.carried(live.body, declared.body, diff.edits)

@@ -15,6 +15,8 @@ from rayinfra.lifecycle.stamps import Stamp, UnreadableStamp
 CLUSTER, JOB, RECORD, LOCK, BUNDLE = "cluster", "job", "record", "lock", "bundle"
 # On every provider: a service and a manifest of a RayService are one object.
 SERVICE = "ray.io/v1/RayService"
+# The kinds that say who applied them.
+SIGNED = (CLUSTER, JOB, SERVICE)
 # Both are nothing but marks. A plan looks for schedules as it does for manifests, and never for
 # histories.
 SCHEDULE, HISTORY = "rayinfra.io/v1/Schedule", "history"

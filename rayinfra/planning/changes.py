@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from attrs import field, frozen
 
@@ -12,9 +12,6 @@ from rayinfra.lifecycle.live import Live, Shape
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.diff import FieldChange
 from rayinfra.protocols import Body, Dialect
-
-if TYPE_CHECKING:
-    from rayinfra.planning.context import Context
 
 
 class Action(StrEnum):
@@ -102,7 +99,7 @@ class Planned(Change, ABC):
     def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
         """Its fields for the plan's JSON, with secrets masked."""
 
-    def footprint(self, context: "Context") -> Iterable[Use]:
+    def footprint(self, context: Any) -> Iterable[Use]:
         """The objects behind it, from which the plan works out its demand."""
         own = [self.live] if self.live and context.owns(self.live) else []
         return [Use(before=own, after=() if self.action in REMOVES else own)]

@@ -6,7 +6,7 @@ from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.context import Context
 from rayinfra.protocols import Rendered
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.manifests import SECRET_KIND, Manifest, secret_values
+from rayinfra.resources.manifests import SECRET_KIND, secret_values
 
 # For the marks that join the stamp later, such as claims.
 _SPARE_BYTES = 8192
@@ -36,8 +36,9 @@ def _require_room(stamp: Stamp, room: int) -> None:
 
 
 def _require_key(context: Context, name: str, key: str, use: str) -> None:
-    secret = context.graph.resources.get(f"secret.{name}")
-    if not isinstance(secret, Manifest) or secret.body["apiVersion"] != "v1":
+    held = context.graph.contents.get(f"secret.{name}")
+    secret = held.manifests[0] if held and held.manifests else None
+    if secret is None or secret.body["apiVersion"] != "v1":
         return
     elsewhere = context.dialect.render_manifest(secret).kind != SECRET_KIND
     declared = secret_values(secret.body)

@@ -12,37 +12,14 @@ from rayinfra_kuberay import parsing
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing import objects, stack_file
 from rayinfra_kuberay.importing.errors import about
-from rayinfra_kuberay.importing.stack_file import StackFile
-from rayinfra_kuberay.provider import KubeRay
+from rayinfra_kuberay.importing.stack_file import Place, StackFile
 
 File = str | os.PathLike[str]
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 
 
-def import_files(
-    *files: File,
-    stack: str | None = None,
-    provider: KubeRay | None = None,
-    kuberay_version: str | None = None,
-) -> StackFile:
-    """A stack file for the manifests in files or folders. "-" is standard input."""
-    return _import(_read(files), stack, provider, kuberay_version)
-
-
-def import_text(
-    text: str | bytes,
-    *,
-    stack: str | None = None,
-    provider: KubeRay | None = None,
-    kuberay_version: str | None = None,
-) -> StackFile:
-    """A stack file for manifests in YAML or JSON."""
-    data = text.encode(errors="surrogatepass") if isinstance(text, str) else text
-    return _import([("the text", data)], stack, provider, kuberay_version)
-
-
-def _read(files: Iterable[File]) -> Iterator[tuple[str, bytes]]:
+def read_files(files: Iterable[File]) -> Iterator[tuple[str, bytes]]:
     # One byte more than the limit is enough to refuse an input, even an endless one.
     most = parsing.MOST_BYTES + 1
     for file in files:
@@ -51,7 +28,7 @@ def _read(files: Iterable[File]) -> Iterator[tuple[str, bytes]]:
                 yield "standard input", sys.stdin.buffer.read(most)
             elif Path(file).is_dir():
                 inside = sorted(Path(file).iterdir())
-                yield from _read(p for p in inside if p.suffix in _SUFFIXES and p.is_file())
+                yield from read_files(p for p in inside if p.suffix in _SUFFIXES and p.is_file())
             else:
                 with open(file, "rb") as stream:
                     yield os.fspath(file), stream.read(most)
@@ -61,10 +38,10 @@ def _read(files: Iterable[File]) -> Iterator[tuple[str, bytes]]:
             ) from None
 
 
-def _import(
+def import_inputs(
     inputs: Iterable[tuple[str, bytes]],
     stack: str | None,
-    provider: KubeRay | None,
+    provider: Place,
     version: str | None,
 ) -> StackFile:
     features = Features.of_version(version)
@@ -87,4 +64,4 @@ def _import(
     if not found:
         cause = " ".join(left_out) or "It holds no Kubernetes object."
         raise DeclarationError(f"{', '.join(sources) or 'the input'}: nothing to import. {cause}")
-    return stack_file.write(found, notes + left_out, features, stack, provider or KubeRay())
+    return stack_file.write(found, notes + left_out, features, stack, provider)

@@ -6,12 +6,9 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from attrs import evolve
-
 from rayinfra.provider import CLUSTER, JOB, DeclarationError, Forbidden, Live
 from rayinfra_kuberay.importing import objects, stack_file
-from rayinfra_kuberay.importing.stack_file import StackFile
-from rayinfra_kuberay.provider import KubeRay
+from rayinfra_kuberay.importing.stack_file import Place, StackFile
 from rayinfra_kuberay.store.api import NotServed
 
 if TYPE_CHECKING:
@@ -20,14 +17,11 @@ if TYPE_CHECKING:
 _SERVICE, _CRON_JOB = "ray.io/v1/RayService", "ray.io/v1/RayCronJob"
 
 
-def import_live(
-    *names: str, stack: str | None = None, provider: KubeRay | None = None
-) -> StackFile:
+def import_objects(names: Sequence[str], stack: str | None, provider: Place) -> StackFile:
     """A stack file that adopts the RayClusters and RayServices that nothing owns. It only reads.
 
     A name is NAME or KIND/NAME. A RayJob cannot be adopted, so it is imported only if named.
     """
-    provider = provider or KubeRay()
     notes = []
     with contextlib.closing(cast("KubeRayBackend", provider.open())) as backend:
         everything = [*backend.list(CLUSTER), *backend.list(JOB)]
@@ -46,7 +40,9 @@ def import_live(
             " ".join([f"{source} has nothing to import. Check --namespace and --context.", *notes])
         )
     found = [objects.declared(dict(live.body), source) for live in chosen]
-    return stack_file.write(found, notes, features, stack, evolve(provider, namespace=namespace))
+    return stack_file.write(
+        found, notes, features, stack, cast(Place, provider.with_options(namespace=namespace))
+    )
 
 
 def _owner(live: Live) -> str:

@@ -6,6 +6,7 @@ import builtins
 import keyword
 import re
 from collections.abc import Sequence
+from typing import Protocol
 
 from attrs import frozen
 
@@ -14,6 +15,7 @@ from rayinfra.provider import (
     ClusterSpec,
     DeclarationError,
     ExistingCluster,
+    Provider,
     Stack,
     checks,
 )
@@ -28,7 +30,6 @@ from rayinfra_kuberay.importing.objects import (
     title,
 )
 from rayinfra_kuberay.importing.python_source import Call, Printer, comment
-from rayinfra_kuberay.provider import KubeRay
 
 _KEYWORD_ORDER = (
     *("timezone", "overlap", "paused"),
@@ -37,6 +38,15 @@ _KEYWORD_ORDER = (
     *("labels", "annotations", "overrides", "depends_on"),
     "adopt",
 )
+
+
+class Place(Provider, Protocol):
+    """A `KubeRay`, which imports this package."""
+
+    @property
+    def namespace(self) -> str | None: ...
+    @property
+    def context(self) -> str | None: ...
 
 
 @frozen
@@ -55,7 +65,7 @@ def write(
     notes: Sequence[str],
     features: Features,
     stack: str | None,
-    provider: KubeRay,
+    provider: Place,
 ) -> StackFile:
     home = _namespace(objects)
     namespace = provider.namespace or home
@@ -64,7 +74,7 @@ def write(
     calls = [converter.convert(found) for found in objects]
     notes = [*notes, *_on_namespaces(objects, home)]
     target = {"namespace": namespace, "context": provider.context}
-    place = Call(KubeRay, (), {key: value for key, value in target.items() if value})
+    place = Call(type(provider), (), {key: value for key, value in target.items() if value})
     whole = Call(Stack, (stack or _stack_name(objects), calls), {"provider": place})
     assert whole.value
 
