@@ -21,12 +21,9 @@ def test_promise_1_planning_only_lists_once_per_kind_for_10_or_1000(stack, proxy
     requests = {}
     for count in (10, 1000):
         declared = stack(config(), *(cluster(name=f"c{index}") for index in range(count)))
+        new = [change for change in basis_of(declared.plan()).changes if change.live is None]
         with ThreadPoolExecutor(2) as pool:
-            list(
-                pool.map(
-                    store, [c for c in basis_of(declared.plan()).changes if "cluster." in c.address]
-                )
-            )
+            list(pool.map(store, [change for change in new if "cluster." in change.address]))
         proxy.requests.clear()
         assert [change.address for change in declared.plan().changes] == ["configmap.settings"]
         requests[count] = list(proxy.requests)
