@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # This page's example applies its stack. The others only declare one.
 STARTS_RAY = ROOT / "docs" / "commands.md"
+PROJECT = ROOT / "examples" / "project"
 REVIEWING = ROOT / "docs" / "reviewing.md"
 
 
@@ -35,6 +37,9 @@ def name(page):
     "page", [page for page in PAGES if blocks(page, "python") and page != STARTS_RAY], ids=name
 )
 def test_declarations_are_valid_on_both_providers(page, tmp_path, monkeypatch):
+    shutil.copytree(PROJECT, tmp_path, dirs_exist_ok=True)
+    for variable, value in {"STAGE": "dev", "SIZE": "1Gi", "TOKEN": "canary-token"}.items():
+        monkeypatch.setenv(f"RAYINFRA_VAR_{variable}", value)
     (tmp_path / "src").mkdir()
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -42,6 +47,10 @@ def test_declarations_are_valid_on_both_providers(page, tmp_path, monkeypatch):
     stack = names.get("stack") or rayinfra.Stack("docs", [names["pool"]])
     rayinfra.Stack(stack.name, stack.resources).validate()
     assert stack.render(kuberay_version="1.7").count("apiVersion") >= len(stack.resources)
+
+
+def test_the_tutorial_ends_at_the_example_project():
+    assert blocks(ROOT / "docs" / "tutorial.md", "python")[-1] == (PROJECT / "infra.py").read_text()
 
 
 def test_the_librarys_example_runs(request, tmp_path, monkeypatch):

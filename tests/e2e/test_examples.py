@@ -35,6 +35,7 @@ def test_each_example_has_a_test():
         "cleanup",
         "nightly",
         "serving",
+        "project",
     }
 
 

@@ -39,6 +39,11 @@ def test_the_project(target, local_serve, tmp_path, monkeypatch):
     done = rayinfra("run", "--cluster=pool", "--working-dir=prepare", "--", *script, code=3)
     assert done.stdout == "prepare.py\nrows.json\na  $b\n"
 
+    cli.rayinfra("init", cwd=tmp_path)
+    starter = load(tmp_path)["job.hello"]
+    arguments = (f"--working-dir={tmp_path / starter.working_dir}", *starter.entrypoint.split())
+    assert "[0, 1, 4, 9, 16]" in rayinfra("run", "--cluster=pool", *arguments).stdout
+
     # With no working_dir, and as `ray job submit` takes it.
     pool = ExistingCluster(stack.status()["shared_cluster.pool"].name)
     job = Job("import", python(ON_A_WORKER), pool, runtime_env={"py_modules": ["mlkit"]})
