@@ -59,6 +59,12 @@ class Volume(Resource):
     def address(self) -> str:
         return f"{CLAIM.lower()}.{self.name}"
 
+    def __format__(self, _: str) -> str:
+        raise DeclarationError(
+            f"{self.address} cannot be part of a text, as its path depends on where the stack "
+            "runs. Give it as a whole value in env, and use the variable."
+        )
+
 
 class VolumePath(str):
     """What a `Volume` in an `env` becomes: its path in a pod, which knows where it came from."""

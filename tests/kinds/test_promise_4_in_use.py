@@ -261,6 +261,7 @@ def test_run_uses_a_stacks_volume_and_its_shared_cluster_and_removes_neither(wor
         (lambda v: Submitter(volumes=["data"]), "expected Volume"),
         (lambda v: job(env={"DATA": v}), "none of its pods mounts"),
         (lambda v: Volume("b", "1Gi", path="data"), "no place to mount"),
+        (lambda v: job(entrypoint=f"ls {v}"), "cannot be part of a text"),
         (lambda v: Volume("b", 100), "less than a mebibyte"),
         (lambda v: Volume("b", "1Gi", access_mode="rw"), "ReadWriteOnce"),
     ],
