@@ -177,7 +177,10 @@ class StepRunner:
             elif known is None and change.action is Action.DELETE:
                 result = evolve(result, message="it was removed")
             elif known is None and self._is_left_to_users(phase):
-                result = evolve(result, state=JobState.NOT_STARTED)
+                detached = self._step.settings.detach
+                result = evolve(
+                    result, state=JobState.WAITING if detached else JobState.NOT_STARTED
+                )
             results[address] = evolve(result, message=events.mask(result.message))
         for address, result in results.items():
             if result.state is JobState.SKIPPED and address not in self._errors:

@@ -41,7 +41,7 @@ def test_a_diamond_runs_in_order_and_the_next_plan_is_empty(world, on):
     stack = world.stack(*diamond(on))
     result = stack.apply(detach=True)
     assert {result[each].state for each in stack.resources} == {"waiting"}
-    assert created(world) == [] and not stack.plan().has_changes
+    assert created(world) == result.not_started == [] and not stack.plan().has_changes
     assert "job.end: it is waiting" in str(stack.plan())
 
     for expected in (["top"], ["left", "right"], ["end"]):
