@@ -1,7 +1,6 @@
 """What each resource refers to and holds, for code that knows no kind."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from attrs import evolve, frozen
 
@@ -33,7 +32,6 @@ class Contents:
     specs: Sequence[ClusterSpec] = ()
     # The envs and volumes outside its specs.
     envs: Sequence[Mapping[str, str | SecretRef | Output]] = ()
-    runtime_envs: Sequence[Mapping[str, Any]] = ()
     volumes: Sequence[Volume] = ()
     manifests: Sequence[Manifest] = ()
     # The local folder and packages that travel with it.
@@ -95,7 +93,6 @@ def _declared(resource: Resource) -> Contents:
                 ],
                 specs=[cluster] if isinstance(cluster, ClusterSpec) else (),
                 envs=[resource.env, resource.submitter.env],
-                runtime_envs=[{"working_dir": resource.working_dir, **runtime_env}],
                 volumes=resource.submitter.volumes,
                 folder=local_folder(resource),
                 modules=local_modules(resource),
@@ -105,16 +102,10 @@ def _declared(resource: Resource) -> Contents:
             )
         case services.Service():
             apps = services.applications(resource)
-            options = [each for app in apps for each in app.deployments.values()]
-            actors = [each.get("ray_actor_options") or {} for each in options]
             return Contents(
                 uses=[output.job for output in references([resource.env, *(a.args for a in apps)])],
                 specs=[resource.cluster],
                 envs=[resource.env],
-                runtime_envs=[
-                    *({"working_dir": resource.working_dir, **app.runtime_env} for app in apps),
-                    *(actor.get("runtime_env") or {} for actor in actors),
-                ],
                 folder=services.local_folder(resource),
                 modules=[str(module) for module in resource.py_modules],
                 excludes=resource.excludes,
