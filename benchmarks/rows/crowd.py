@@ -7,8 +7,8 @@ import subprocess
 import sys
 import time
 import uuid
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -19,7 +19,8 @@ from benchmarks.processes import require, timed
 from benchmarks.report import Figure
 from benchmarks.rows.reaper import peak_mib
 from benchmarks.traffic import metered
-from rayinfra import Job, SharedCluster, Stack
+from rayinfra import Job, SharedCluster, Stack, Submitter
+from rayinfra.lifecycle.live import CLUSTER, STAMP
 from rayinfra.protocols import Submission
 from rayinfra_kuberay import KubeRay
 from rayinfra_kuberay.reaper.manifests import zipapp
@@ -29,34 +30,38 @@ from tests.sandbox.waiting import wait_for
 from tests.support import specs
 
 _RESTING_SECONDS = 30
+_BATCH = 100
 
 
 def _crowd(namespace, count):
     """RayJobs of no stack. All but the first are copied within etcd, to save time."""
-    job = Job("other", "python train.py", specs.spec(specs.group("cpu"), specs.group("gpu", gpu=1)))
+    spec = specs.spec(specs.group("cpu"), specs.group("gpu", gpu=1))
+    job = Job("other", "python train.py", spec, submitter=Submitter(native=True))
     body = KubeRay().offline().render_job(job, Submission("other", (), ())).body
-    with closing(Server(namespace)) as server:
+    with closing(Server(namespace)) as server, urllib3.PoolManager() as etcd:
         first = server.create("rayjobs", body)
         del first["metadata"]["resourceVersion"]
 
         def put(number):
             metadata = {**first["metadata"], "name": f"other-{number}", "uid": str(uuid.uuid4())}
             key = f"/registry/ray.io/rayjobs/{namespace}/{metadata['name']}"
-            entry = {"key": key, "value": json.dumps({**first, "metadata": metadata})}
-            encoded = {
-                name: base64.b64encode(text.encode()).decode() for name, text in entry.items()
-            }
-            answer = etcd.request("POST", f"{ETCD_URL}/v3/kv/put", json=encoded)
-            require(answer.status == 200, answer.data)
+            value = json.dumps({**first, "metadata": metadata})
+            return {"request_put": {"key": _encoded(key), "value": _encoded(value)}}
 
-        with urllib3.PoolManager(maxsize=4) as etcd, ThreadPoolExecutor(4) as pool:
-            list(pool.map(put, range(1, count)))
+        for start in range(1, count, _BATCH):
+            puts = [put(number) for number in range(start, min(start + _BATCH, count))]
+            answer = etcd.request("POST", f"{ETCD_URL}/v3/kv/txn", json={"success": puts})
+            require(answer.status == 200, answer.data)
 
         def all_served():
             answer = server.send("GET", f"{server.path('rayjobs')}?limit=1").json()
             return answer["metadata"].get("remainingItemCount") == count - 1
 
         wait_for(all_served, "the API server to serve them", timeout=900, interval=2)
+
+
+def _encoded(text):
+    return base64.b64encode(text.encode()).decode()
 
 
 def _bytes(bench, *arguments):
@@ -125,23 +130,25 @@ def pool(bench):
 
 def reaper(bench):
     others, kubectl = bench.size(20_000), bench.new_namespace()
+    arguments = {"namespace": kubectl.namespace, "count": 10, "idle_ttl": "1h"}
+    stack = bench.stack_file(stacks.idle_clusters, **arguments)
+    timed("rayinfra", "apply", stack, "--auto-approve", "--no-wait")
     _crowd(kubectl.namespace, others)
 
-    def apply(idle_ttl):
-        arguments = {"namespace": kubectl.namespace, "count": 10, "idle_ttl": idle_ttl}
-        stack = bench.stack_file(stacks.idle_clusters, **arguments)
-        timed("rayinfra", "apply", stack, "--auto-approve", "--no-wait")
+    def make_due():
+        with closing(KubeRay(namespace=kubectl.namespace).open()) as backend:
+            for cluster in backend.list(CLUSTER):
+                backend.annotate(cluster, {STAMP: replace(cluster.stamp, idle_ttl=1).encode()})
 
     def until_all(action):
         wait_for(lambda: log.read_text().count(f" {action} cluster ") >= 10, action, timeout=900)
 
-    apply("1h")
     with metered(bench.new_path()) as meter, _running(bench, kubectl, meter) as (process, log):
         until_all("keep")
         first = meter.bytes
         time.sleep(_RESTING_SECONDS)
         resting = meter.bytes - first
-        apply("1s")
+        make_due()
         until_all("delete")
         deleting, peak = meter.bytes - first - resting, peak_mib(process)
     yield Figure(

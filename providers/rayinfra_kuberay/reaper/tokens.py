@@ -11,7 +11,7 @@ from rayinfra_kuberay.rbac import rule
 from rayinfra_kuberay.reaper import manifests
 from rayinfra_kuberay.store.dashboard import token_secret
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
-from rayinfra_kuberay.store.objects import dig
+from rayinfra_kuberay.store.objects import STACK_LABEL, dig
 
 _GRANTED_AT = "rayinfra.io/granted-at"
 # A token is granted before its cluster is created, so a young grant may have no cluster yet.
@@ -26,9 +26,10 @@ class Tokens:
 
     def restore(self) -> None:
         """Clusters and jobs outlive the Role, and their rules have to be kept."""
+        stamped, _ = self._api.list(self._store.resource(JOB).path, labelSelector=STACK_LABEL)
         timed = {
             job.job.cluster
-            for job in self._store.list(JOB)
+            for job in (self._store.live(JOB, body) for body in stamped)
             if job.stamp and job.stamp.timeout and not job.job.state.finished
         }
         clusters = self._store.list(CLUSTER)
