@@ -23,6 +23,7 @@ from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, RECORD, JobState
 from rayinfra.lifecycle.templates import TEMPLATE_PREFIX
 from tests.lifecycle.driving import created, end, reaper, states, unfinished
 from tests.planning.declare import actions, cluster, config, job, manifest, spec
+from tests.planning.memory import MemoryBackend
 
 
 def diamond(on=None, **left):
@@ -313,8 +314,25 @@ def test_what_cannot_be_handed_over_is_refused_before_anything_is_written(world)
     assert world.writes == []
 
 
-def test_a_provider_without_templates_is_refused(world, monkeypatch):
-    monkeypatch.delattr(type(world), "create_from")
+def test_a_timeout_ends_an_own_cluster_that_the_reaper_may_not_ask(world):
+    world.stack(job(timeout="1m", deletion=Deletion(on_failure=[]))).apply(detach=True)
+    advance(world)
+    world.run(*world.names(JOB))
+
+    def no_token(*_):
+        raise Forbidden("cannot get secrets")
+
+    world.ask_ray = no_token
+    world.sweep(after=60)
+    assert len(world.names(CLUSTER)) == 1
+    assert "error at" not in dict(world.sweep(after=1)) and world.names(CLUSTER) == []
+
+
+def test_a_provider_without_templates_is_refused():
+    class Older(MemoryBackend):
+        create_from = None
+
+    world = Older()
     with pytest.raises(ProviderError, match="cannot start jobs by itself"):
         world.stack(job()).apply(detach=True)
     assert world.writes == []
