@@ -1,6 +1,7 @@
 """A schedule of every minute, on real Ray, with no client."""
 
 import json
+import re
 from datetime import datetime
 from itertools import pairwise
 
@@ -99,5 +100,6 @@ def test_three_ticks_run_once_each_and_a_failure_is_there_afterwards(warm, tmp_p
     assert noted()[2 * len(times) :] == [f"then {tick['scheduled_at']}"]
 
     run("destroy", "--auto-approve")
-    kept = [name for name in warm.leftovers() if "rayinfra-" in name and "reaper" not in name]
-    assert (kept, warm.backend.list(JOB)) == ([], [])
+    ours = re.compile("rayinfra-(run|history|schedule|template|code|stack)-")
+    wait_for(lambda: not any(map(ours.search, warm.leftovers())), "its last object to go")
+    assert not warm.backend.list(JOB)

@@ -76,6 +76,7 @@ def test_the_latest_ticks_are_the_end_of_all_of_them(expression, count):
         ({"cron": "1," * 300 + "1 * * * *"}, "longer than"),
         ({"timezone": "berlin"}, 'Did you mean "Europe/Berlin"'),
         ({"timezone": "../../etc/passwd"}, "not the name of a time zone"),
+        ({"timezone": "CEST"}, 'Give one like "Europe/Berlin"'),
         ({"timezone": "+02:00"}, "not the name of a time zone"),
         ({"jobs": []}, "it has none"),
         ({"jobs": JOB}, "brackets"),

@@ -227,6 +227,18 @@ def test_trigger_goes_on_from_the_failed_jobs_and_repeats_a_success_only_if_told
     assert created(world)[3:] == ["extract", "score"]
 
 
+def test_a_tick_that_goes_on_takes_the_outputs_of_its_earlier_jobs(world):
+    extract = job("extract", on=POOL, outputs=["rows"])
+    stack = applied(world, nightly(jobs=[job("score", on=POOL, env={"R": extract.output("rows")})]))
+    world.outputs = lambda _: {"rows": "events/02-01"}
+    night(world, "2027-02-02T02:00Z", fail=["score"])
+    stack.trigger("nightly", at="2027-02-02", detach=True)
+    night(world, None)
+    assert created(world) == ["extract", "score", "score"]
+    assert "events/02-01" in body_of(world, "score")
+    assert stack.output("extract", "rows") == "events/02-01"
+
+
 def test_a_time_that_was_triggered_is_not_caught_up_on(world):
     stack = applied(world, nightly())
     world.clock.time = datetime.fromisoformat("2027-02-02T02:30Z").timestamp()

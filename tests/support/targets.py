@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from rayinfra import Manifest, SecretRef, Stack
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, LOCK, RECORD
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, HISTORY, JOB, LOCK, RECORD, SCHEDULE
 from rayinfra.lifecycle.sweep import sweep
 from rayinfra_kuberay import KubeRay
 from rayinfra_local import Local
@@ -127,7 +127,17 @@ class Target:
     def leftovers(self):
         """Every object, and locally every process, apart from what Kubernetes itself makes."""
         if self.is_local:
-            kinds = (CLUSTER, JOB, RECORD, LOCK, BUNDLE, "v1/Secret", "v1/ConfigMap")
+            kinds = (
+                CLUSTER,
+                JOB,
+                RECORD,
+                LOCK,
+                BUNDLE,
+                SCHEDULE,
+                HISTORY,
+                "v1/Secret",
+                "v1/ConfigMap",
+            )
             objects = [live.name for kind in kinds for live in self.backend.list(kind)]
             return objects + _processes_naming(self.provider.home)
         kinds = "rayclusters,rayjobs,pods,jobs,services,configmaps,secrets,roles,serviceaccounts"
