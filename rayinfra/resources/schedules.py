@@ -67,7 +67,7 @@ def _timezone(value: Any) -> str:
     # Places only: an abbreviation that looks alike can be hours away.
     places = [zone for zone in known if "/" in zone and not zone.startswith("Etc/")] + ["UTC"]
     spellings = {part.lower(): zone for zone in places for part in (zone.split("/")[-1], zone)}
-    close = difflib.get_close_matches(value[:100].lower().replace(" ", "_"), spellings, 1, 0.75)
+    close = difflib.get_close_matches(value[:100].lower().replace(" ", "_"), spellings, 1, 0.85)
     hint = f'Did you mean "{spellings[close[0]]}"?' if close else 'Give one like "Europe/Berlin".'
     raise ValueError(f"{value[:100]!r} is not the name of a time zone. {hint}")
 
