@@ -109,6 +109,7 @@ class CodeReader:
         for file in files:
             if file.key not in self._hashes:
                 self._hashes[file.key] = _copy(file, None)
+        files = [file for file in files if self._hashes[file.key]]
         return Code(folder, _digest(files, self._hashes), files, self._limit)
 
 
