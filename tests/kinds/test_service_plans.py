@@ -117,6 +117,16 @@ def test_sizes_that_only_the_code_states_are_remembered(world):
     assert "Ingress of default stops before its replacement is up" in str(world.plan(edited))
 
 
+def test_what_is_no_longer_declared_is_removed(world):
+    world.apply(service(env={"KEY": "a"}, labels={"team": "a"}), no_wait=True)
+    world.apply(Service("api", "app:build", ClusterSpec(IMAGE, env={"OLD": "a"})), no_wait=True)
+    bare = Service("api", "app:build", ClusterSpec(IMAGE))
+    assert entry(world.plan(bare))["rollout"] == "new_cluster"
+    world.apply(bare, no_wait=True)
+    stored = json.dumps(world.body(SERVICE, "api"))
+    assert not [word for word in ("KEY", "OLD", "team", "nvidia") if word in stored]
+
+
 def test_before_ray_2_60_a_removed_option_takes_a_new_cluster(world):
     old = "rayproject/ray:2.58.0"
     world.apply(service({"max_ongoing_requests": 9}, image=old), no_wait=True)

@@ -178,7 +178,7 @@ class _AllButSizes(Ignored):
 
 def _as_cluster(service: Live, body: Body, keys: Body) -> Live:
     """The cluster that a service describes, so that one comparison serves both."""
-    stamp = Stamp("", "", CLUSTER, service.name, fields=dict(keys))
+    stamp = Stamp("", service.name, CLUSTER, service.name, fields=dict(keys))
     status = ClusterStatus(service.service.shape)
     marks = {STAMP: stamp.encode(), ADMITTED: service.marks.get(_ADMITTED_CLUSTER, "")}
     return replace(
