@@ -66,8 +66,11 @@ def trigger(
         raise DeclarationError("--replace runs an earlier tick again. Say which, with --at.")
     moments = sorted({moment_of(cron, each, now) for each in times}) or [int(now)]
     backend.authorize([("update", SCHEDULE)])
-    if detach and backend.reaper and (problem := backend.reaper.pending()):
-        raise PlanError(f"the reaper would run it, but {problem}. Run `rayinfra apply` first.")
+    if detach and backend.reaper:
+        if problem := backend.reaper.pending():
+            raise PlanError(f"the reaper would run it, but {problem}. Run `rayinfra apply` first.")
+        for obstacle in backend.reaper.obstacles():
+            step.emit(EventKind.WAITING, f"the reaper is not ready: {obstacle.message}")
     ticks = _take_on(step, record, moments, BACKFILLED if times else TRIGGERED, again)
     names = {tick.name for tick in ticks if not tick.over}
     for tick in ticks:
