@@ -123,7 +123,9 @@ def test_what_is_no_longer_declared_is_removed(world):
     bare = Service("api", "app:build", ClusterSpec(IMAGE))
     assert entry(world.plan(bare))["rollout"] == "new_cluster"
     world.apply(bare, no_wait=True)
-    stored = json.dumps(world.body(SERVICE, "api"))
+    parts = world.dialect.services.split(world.body(SERVICE, "api"))
+    cluster = world.dialect.comparable("cluster", parts.cluster)
+    stored = json.dumps([cluster, parts.config])
     assert not [word for word in ("KEY", "OLD", "team", "nvidia") if word in stored]
 
 
