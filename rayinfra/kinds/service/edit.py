@@ -116,10 +116,10 @@ def compare_service(
     elif in_place and not verdict.new_cluster and outdated(dialect, live, active):
         verdict = Verdict(Rollout.OUTAGE, "an earlier apply did not get to replace its cluster")
     if verdict.new_cluster:
-        cluster = _with_counts(dialect, cluster, wanted.cluster, shape)
+        cluster = with_counts(dialect, cluster, wanted.cluster, shape)
     elif running and shape.workers.keys() - present.cluster.shape.workers.keys():
         # To add a group, KubeRay writes the whole spec over the cluster's.
-        cluster = _with_counts(dialect, cluster, running.body, shape)
+        cluster = with_counts(dialect, cluster, running.body, shape)
     options = body_trees.carried(old.options, wanted.options, roots)
     parts = ServiceParts(cluster, options, config, old.release)
     unmarked = tuple(
@@ -200,7 +200,7 @@ def _reaches_cluster(change: FieldChange, shape: Shape) -> bool:
     return name[0] in ("labels", "annotations")
 
 
-def _with_counts(dialect: Dialect, cluster: Body, source: Body, shape: Shape) -> Body:
+def with_counts(dialect: Dialect, cluster: Body, source: Body, shape: Shape) -> Body:
     """With the `replicas` of `source`, which under autoscaling are no change."""
 
     def counts() -> Iterator[Path]:

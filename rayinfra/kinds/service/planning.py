@@ -13,7 +13,14 @@ from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.service import serve_config, wording
-from rayinfra.kinds.service.edit import Declared, Edit, compare_service, services_of
+from rayinfra.kinds.service.edit import (
+    Declared,
+    Edit,
+    compare_service,
+    current,
+    services_of,
+    with_counts,
+)
 from rayinfra.kinds.service.progress import Progress, is_service, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout, Verdict
 from rayinfra.lifecycle import outputs
@@ -75,7 +82,13 @@ class ServiceChange(ObjectChange):
         if self.action not in CREATES and not resized:
             return [Use(before, before)]
         second = self.verdict.rollout is Rollout.NEW_CLUSTER
-        return [Use(before, [self.rendered], meanwhile=before * second)]
+        dialect, after = context.dialect, self.rendered
+        running = live and edit and current(dialect, live, context.snapshot.all(CLUSTER))
+        if edit and running and not edit.verdict.new_cluster:  # the autoscaler's counts stay
+            cluster = with_counts(dialect, edit.parts.cluster, running.body, edit.shape)
+            body = services_of(dialect).join(after.body, evolve(edit.parts, cluster=cluster))
+            after = evolve(after, body=body)
+        return [Use(before, [after], meanwhile=before * second)]
 
     def headline(self, usual: str) -> str:
         return "will be rolled out" if self.verdict.rollout is not Rollout.NONE else usual
