@@ -19,8 +19,9 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(items):
     """The long tests go first, so that no worker is left with two of them at the end."""
-    order = {"safety": 0, "e2e": 1}
-    items.sort(key=lambda item: order.get(item.path.parent.name, len(order)))
+    longest = ["services", "project", "detach", "schedules", "job_results", "volumes"]
+    order = [*(f"e2e/test_{name}.py" for name in longest), "safety/", "e2e/", ""]
+    items.sort(key=lambda item: next(n for n, part in enumerate(order) if part in item.nodeid))
 
 
 def _unavailable(reason):

@@ -121,7 +121,8 @@ def test_the_line_of_an_error_shows_no_secret(run):
 def test_init_gives_a_stack_that_validates_renders_and_graphs(run):
     run("", "init")
     assert "is valid" in run("", "validate", "--kuberay-version=1.4").stdout
-    assert [d["kind"] for d in yaml.safe_load_all(run("", "render").stdout)] == ["RayJob"]
+    kinds = [d["kind"] for d in yaml.safe_load_all(run("", "render").stdout)]
+    assert kinds == ["ConfigMap", "Secret", "RayJob"]  # its code, and the job
     assert '"job.hello"' in run("", "graph").stdout
     assert run("", "graph", "--format=dot").stdout.startswith("digraph")
 

@@ -48,4 +48,5 @@ def _role_field(role: Path, path: Path) -> Field:
 def manifest_field(kind: str, path: Path) -> Field:
     if path[:2] in (("metadata", "labels"), ("metadata", "annotations")):
         return Field(path[1:], Effect.IN_PLACE, sensitive=is_secret(kind, path))
-    return Field(_unbracketed(path), Effect.IN_PLACE, sensitive=is_secret(kind, path))
+    sized = path[-2:-1] in (("requests",), ("limits",))
+    return Field(_unbracketed(path), Effect.IN_PLACE, None, is_secret(kind, path), quantity=sized)

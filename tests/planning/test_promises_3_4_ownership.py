@@ -143,7 +143,8 @@ def test_replace_replaces_what_has_not_changed(world, resource):
     assert actions(world.plan(resource, replace=resource)) == {resource.address: "replace"}
     before = {row.uid for row in world.rows.values()}
     world.apply(resource, replace=resource)
-    assert len({row.uid for row in world.rows.values()} - before) == 1
+    made = {row.uid for (kind, _), row in world.rows.items() if kind != "history"} - before
+    assert len(made) == 1
 
 
 @pytest.mark.parametrize(

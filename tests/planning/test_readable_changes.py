@@ -41,10 +41,11 @@ def test_the_keys_that_make_a_job_run_again_are_named_and_their_values_are_not(w
     assert "hunter2" not in str(plan) + plan.to_json() + plan.to_markdown() + stored
 
 
-def test_an_ignored_key_is_not_named(kuberay):
+def test_an_ignored_key_is_no_reason_but_is_named_if_the_next_run_gets_it(kuberay):
     kuberay.apply(job(env={"A": SecretRef("s", "a")}, triggers={"t": 1}, ignore_changes=["env"]))
     plan = kuberay.plan(job(env={"A": "b"}, triggers={"t": 2}, ignore_changes=["env"]))
-    assert [field.name for field in plan.changes[0].fields] == ["triggers.t"]
+    assert plan.changes[0].reason == "its triggers changed"
+    assert [field.name for field in plan.changes[0].fields] == ["env.A", "triggers.t"]
 
 
 @pytest.mark.parametrize(

@@ -102,7 +102,9 @@ def test_a_shared_cluster_that_no_job_has_reached_is_not_started(world):
 
 
 @pytest.fixture
-def last_lines(capsys):
+def last_lines(capsys, monkeypatch):
+    monkeypatch.setattr("rayinfra.cli.hints._current", None)  # another test's command
+
     def run(stack, *flags, verb="Apply", **options):
         act = stack.apply if verb == "Apply" else stack.destroy
         with apply.make_context("apply", list(flags)):
