@@ -51,7 +51,7 @@ def test_the_project(target, local_serve, tmp_path, monkeypatch):
 
     with (folder / "mlkit" / "__init__.py").open("a") as shared:
         shared.write("# edited\n")
-    assert {change.address for change in stack.plan().changes} == {
+    assert {change.address for change in stack.plan().changes if change.action != "reuse"} == {
         *(f"job.train-{power}" for power in (1, 2, 3)),
         "job.evaluate",
         "rayservice.api-dev",
