@@ -45,10 +45,15 @@ def restart_what_ticks(target):
     if not target.is_local:
         target.kubectl("delete", "pod", "--selector=app.kubernetes.io/name=rayinfra-reaper")
         return
-    supervisor = psutil.Process(int(target.backend.folder.supervisor_lock.read_text()))
-    supervisor.kill()
-    wait_for(lambda: not supervisor.is_running() or supervisor.status() == "zombie", "its end")
-    target.backend.revive()
+    lock = target.backend.folder.supervisor_lock
+    killed = lock.read_text()
+    psutil.Process(int(killed)).kill()
+
+    def revived():
+        target.backend.revive()  # which does nothing until the last thread has let go of the lock
+        return lock.read_text() not in ("", killed)
+
+    wait_for(revived, "another supervisor")
 
 
 def test_three_ticks_run_once_each_and_a_failure_is_there_afterwards(warm, tmp_path):
