@@ -58,6 +58,6 @@ class Dashboard:
             connection.close()
         if status == 404:
             return None
-        # The rest of an error's text is a traceback.
-        cause = text.strip().rpartition("\n")[2][:500]
+        # Of a traceback, only the last line tells the cause.
+        cause = (text.strip().rpartition("\n")[2] if "Traceback" in text else text.strip())[:500]
         raise Rejected(cause) if status == 400 else Unanswered(f"HTTP {status}: {cause}")
