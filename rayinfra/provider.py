@@ -81,3 +81,28 @@ from rayinfra.resources.volumes import Volume, VolumeClaim, VolumePath, mounted
 from rayinfra.service_protocols import ABANDON, Release, ServiceDialect, ServiceParts
 from rayinfra.stack import Stack
 from rayinfra.yaml_text import to_yaml
+
+__all__ = [
+    "ABANDON", "BUNDLE", "CLAIM", "CLAIM_KIND", "CLUSTER", "CODE_URI", "DATA", "DOLLAR_GUARD",
+    "GPU_RESOURCE", "HISTORY", "IN_PLACE", "JOB", "JOB_ITSELF", "LOCK", "NAMED_KINDS",
+    "OWN_CLUSTER", "PRICES", "RECORD", "RETRIES", "ROLLOUT", "SCHEDULE", "SECRET_KIND", "SERVICE",
+    "SETTLED", "SIZE", "STAMP", "TEMPLATE_PREFIX", "TIMEOUT", "UNFINISHED_IN_RAY", "WAITING",
+    "WORKERS", "Application", "Backend", "Body", "Bounds", "Cluster", "ClusterSpec",
+    "ClusterStatus", "Conflict", "Connection", "Container", "DeclarationError", "Declared",
+    "DeleteCluster", "DeleteJob", "DeleteWorkers", "Deletion", "Demand", "Dialect", "Effect",
+    "ExistingCluster", "Field", "Forbidden", "Gone", "Group", "Head", "Job", "JobState",
+    "JobStatus", "Journal", "Launcher", "Live", "Machine", "Manifest", "Measuring",
+    "MonitoredReaper", "NoHead", "Node", "Obstacle", "Path", "Phase", "Pod", "Pods", "Prices",
+    "Provider", "ProviderError", "Quota", "RayInfraError", "Reaper", "ReaperHealth", "Release",
+    "Rendered", "Requirement", "Resource", "Role", "Room", "Schedule", "SecretRef", "Service",
+    "ServiceDialect", "ServiceParts", "ServiceStatus", "Shape", "SharedCluster", "Stack", "Stage",
+    "Store", "Submission", "Submitter", "Surveyor", "Taint", "Target", "Templates", "Toleration",
+    "Unanswered", "Unreachable", "Volume", "VolumeClaim", "VolumePath", "Word", "WorkerGroup",
+    "added", "advance", "amount", "auth_mode", "autoscales", "awaits_sweep", "bounds", "cause",
+    "check", "checks", "collecting", "digest", "format_duration", "format_time", "forwarding",
+    "is_gpu", "is_secret", "local_folder", "local_modules", "manifest_body", "manifest_kind",
+    "mounted", "needs_guard", "nodes", "optional", "parse_quantity", "parse_time",
+    "ray_runtime_env", "ray_version", "read_amounts", "references", "retry_conflicts", "seconds",
+    "secret_values", "sizes", "stages", "start_params", "sweep", "tick_schedules", "to_yaml",
+    "verbatim", "why_unread", "with_collector", "with_env",
+]  # fmt: skip

@@ -48,3 +48,14 @@ from rayinfra.lifecycle.store import Launcher, Store, retry_conflicts
 from rayinfra.lifecycle.sweep import Journal, awaits_sweep, sweep
 from rayinfra.lifecycle.templates import TEMPLATE_PREFIX, Templates
 from rayinfra.lifecycle.ticking import tick_schedules
+
+__all__ = [
+    "BUNDLE", "CLUSTER", "DATA", "DOLLAR_GUARD", "HISTORY", "JOB", "JOB_ITSELF", "LOCK",
+    "OWN_CLUSTER", "RECORD", "ROLLOUT", "SCHEDULE", "SERVICE", "SETTLED", "SIZE", "STAMP",
+    "TEMPLATE_PREFIX", "UNFINISHED_IN_RAY", "WAITING", "WORKERS", "ClusterStatus", "Conflict",
+    "Forbidden", "Gone", "Group", "JobState", "JobStatus", "Journal", "Launcher", "Live", "NoHead",
+    "ProviderError", "RayInfraError", "ServiceStatus", "Shape", "Stage", "Store", "Templates",
+    "Unanswered", "Unreachable", "Word", "advance", "awaits_sweep", "cause", "digest",
+    "format_duration", "format_time", "is_gpu", "needs_guard", "parse_quantity", "parse_time",
+    "retry_conflicts", "sweep", "tick_schedules", "verbatim", "with_env",
+]  # fmt: skip
