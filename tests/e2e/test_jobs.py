@@ -208,7 +208,7 @@ def test_promise_8_with_no_apply_a_timeout_stops_and_a_deleted_job_is_remembered
     gate.until_started()
     warm.until_gone(started[brief].name, JOB)
     stack = warm.stack(evolve(late, timeout="1s"), brief, name=stack.name)
-    stack.apply(no_wait=True)
+    stack.apply(no_wait=True, force=True)  # that timeout is overdue
 
     assert printed(stack.logs(brief)) == ["last words"]
     assert stack.status()[brief].state == "succeeded"

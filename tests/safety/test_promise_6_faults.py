@@ -3,6 +3,7 @@
 import functools
 import gc
 import json
+import re
 import signal
 import threading
 from collections import Counter
@@ -80,7 +81,7 @@ def landed_writes(proxy):
 def _essence(item):
     annotations = item["metadata"].get("annotations", {})
     claims = json.loads(annotations.get("rayinfra.io/claims", "{}")).get("claims", ())
-    data = item.get("data")
+    data = re.sub(r'started_at\\":[\d.]+', "", json.dumps(item.get("data")))  # in a history
     return annotations.get("rayinfra.io/stamp"), item.get("spec"), data, len(claims)
 
 

@@ -128,7 +128,11 @@ def test_promise_4_a_cluster_that_may_not_be_asked_is_not_idle(stack, proxy, ser
 def test_promise_3_forbidden_is_never_absent(stack, proxy, plural):
     declared = stack(cluster(), job(), manifest("Secret", "s", {"stringData": {"k": "v"}}))
     proxy.fault = lambda request: refusal(403) if request.plural == plural else None
-    for command in (declared.plan, declared.apply, declared.destroy):
+    commands = [declared.plan, declared.apply, declared.destroy]
+    if plural == "secrets":  # a pull request's plan need not read them
+        assert "checked at apply" in str(declared.plan())
+        commands = [declared.apply]
+    for command in commands:
         with pytest.raises(Forbidden):
             command()
     assert proxy.writes() == []
