@@ -50,7 +50,7 @@ def test_a_failed_job_loses_its_workers_then_its_cluster_and_then_goes(target, f
         job_id = target.backend.get(JOB, name).job.job_id
         target.backend.ask_ray(target.cluster(cluster), f"/api/jobs/{job_id}/stop", "POST")
     else:
-        stack(staged(), timeout="1s").apply(no_wait=True)
+        stack(staged(), timeout="1s").apply(no_wait=True, force=True)
     loses_workers_but_answers(target, cluster)
     [in_ray] = wait_for(
         lambda: [

@@ -167,6 +167,6 @@ def test_promise_8_ttl_waits_for_work_unless_forced(target):
     target.until_gone("awaited")
     assert patient.status()["cluster.busy"].state == "ready"
 
-    stack(ttl="1s", force_ttl=True).apply(target="cluster.busy", no_wait=True)
+    stack(ttl="1s", force_ttl=True).apply(target="cluster.busy", no_wait=True, force=True)
     target.until_gone("busy")
     wait_for(lambda: patient.status()["job.running"].state == "failed", "its job to fail")
