@@ -28,9 +28,13 @@ OPERATOR_HAS_TOKENS = OPERATOR_RELEASE >= (1, 5, 1) and RAY_RELEASE >= (2, 52)
 
 
 def on_both(group=None):
-    """Parameters for a fixture. Tests of one `group` share a worker, and so their fixtures."""
+    """Parameters for a fixture. Tests of one `group` share a worker, and so their fixtures.
+
+    Other local tests take turns: Ray gives a head 30 s to start, which several at once can miss.
+    """
+    groups = {name: f"{group}-{name}" for name in PROVIDERS} if group else {"local": "own-heads"}
     return [
-        pytest.param(name, marks=[pytest.mark.xdist_group(f"{group}-{name}")] if group else [])
+        pytest.param(name, marks=[pytest.mark.xdist_group(groups[name])] if name in groups else [])
         for name in PROVIDERS
     ]
 
