@@ -85,6 +85,18 @@ def _essence(item):
     return annotations.get("rayinfra.io/stamp"), item.get("spec"), data, len(claims)
 
 
+def differences(found, expected):
+    """Only the parts that differ: pytest takes minutes to compare whole end states as text."""
+    found, expected = ({**state, "created": [made]} for state, made in (found, expected))
+    absent = ("absent",) * 4
+    return "\n".join(
+        f"{key}: {part} is not {wanted}"
+        for key in found.keys() | expected.keys()
+        for part, wanted in zip(found.get(key, absent), expected.get(key, absent), strict=True)
+        if part != wanted
+    )
+
+
 @pytest.fixture
 def cycle(stack, proxy, server, tmp_path, monkeypatch):
     monkeypatch.setattr(waiting.Tracker, "pause", lambda *_: None)  # there is no pod to wait for
@@ -131,7 +143,7 @@ def test_promise_6_each_write_fails_in_turn(cycle, proxy, lands):
                 cycle.wipe()
                 continue
             cycle.run(phase)
-            assert cycle.end_state(phase) == expected, (phase, write)
+            assert not differences(cycle.end_state(phase), expected), (phase, write)
 
 
 @pytest.mark.parametrize("lands", [False, True], ids=["before it lands", "response lost"])
@@ -178,7 +190,7 @@ def test_promise_6_one_apply_gets_through_when_every_write_loses_a_response(cycl
         cycle.run(phase)
         # When a bundle's index turns out to be gone, its parts are left to the garbage collector.
         assert lost >= {r for r, _ in writes if not r.startswith("DELETE secrets/rayinfra-code")}
-        assert cycle.end_state(phase) == expected, phase
+        assert not differences(cycle.end_state(phase), expected), phase
 
 
 KILLS = {"create": "POST rayjobs", "edit": "DELETE rayclusters", "destroy": "DELETE rayjobs"}
@@ -201,4 +213,4 @@ def test_promise_6_apply_is_killed(cycle, proxy, server, stack_file, tmp_path):
         assert server.get("configmaps", LOCK)
         wait_for(lambda: all(r.status for r in proxy.writes()), "the writes under way to land")
         cycle.run(phase)
-        assert cycle.end_state(phase) == expected, phase
+        assert not differences(cycle.end_state(phase), expected), phase
