@@ -3,7 +3,6 @@
 import functools
 import gc
 import json
-import re
 import signal
 import threading
 from collections import Counter
@@ -81,7 +80,10 @@ def landed_writes(proxy):
 def _essence(item):
     annotations = item["metadata"].get("annotations", {})
     claims = json.loads(annotations.get("rayinfra.io/claims", "{}")).get("claims", ())
-    data = re.sub(r'started_at\\":[\d.]+', "", json.dumps(item.get("data")))  # in a history
+    data = item.get("data")
+    if item["metadata"]["name"].startswith("rayinfra-history-"):
+        # When and why a run began does depend on where an apply was cut short.
+        data = [(run["name"], run["state"]) for run in json.loads(data["data"])["entries"]]
     return annotations.get("rayinfra.io/stamp"), item.get("spec"), data, len(claims)
 
 
