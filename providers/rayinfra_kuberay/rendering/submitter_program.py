@@ -69,7 +69,9 @@ def token() -> str:
 
 def chunks(method: str, path: str, body: Any = None, timeout: float = 30) -> Iterator[bytes]:
     """Ray's answer as it comes. LookupError for a 404, and OSError for what may pass."""
-    headers = {"Authorization": f"Bearer {token()}"} if token() else {}
+    headers = {"User-Agent": "rayinfra"}  # without one, Ray 2.46 answers 500
+    if token():
+        headers["Authorization"] = f"Bearer {token()}"
     if isinstance(body, dict):
         body, headers["Content-Type"] = json.dumps(body), "application/json"
     address = os.environ["RAY_DASHBOARD_ADDRESS"]
