@@ -41,6 +41,7 @@ class Dashboard:
         import http.client
 
         headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        headers["User-Agent"] = "rayinfra"  # without one, Ray 2.46 answers 500
         if body is not None and not isinstance(body, bytes):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         connection = http.client.HTTPConnection(self.head.dashboard, timeout=timeout)
