@@ -66,6 +66,7 @@ def _read(connection: Connection, how: str, prefix: str, actor: str, suffix: str
 
     query = urlencode({"actor_id": actor, "suffix": suffix, "lines": _LINES})
     headers = {"Authorization": f"Bearer {connection.token}"} if connection.token else {}
+    headers["User-Agent"] = "rayinfra"  # without one, Ray 2.46 answers 500
     host, timeout = urlsplit(connection.dashboard_url).netloc, _SECONDS if how == "file" else None
     try:
         with closing(http.client.HTTPConnection(host, timeout=timeout)) as dashboard:
