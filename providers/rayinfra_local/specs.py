@@ -95,7 +95,8 @@ def _env_value(value: object) -> list[str]:
 
 
 def references_in(body: Body) -> Iterator[tuple[str, str]]:
-    cluster = body["cluster"] if "release" in body else body.get("own_cluster") or body
+    is_service = "release" in body and "cluster" in body  # its clusters have a release too
+    cluster = body["cluster"] if is_service else body.get("own_cluster") or body
     for holder in (body, *roles(cluster)):
         yield from ((CLAIM, name) for name in holder.get("volumes") or ())
         for source, name, *_ in (holder.get("env") or {}).values():
