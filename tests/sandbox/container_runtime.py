@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from tests.sandbox import images
+from tests.sandbox import cpu_shares, images
 from tests.sandbox.daemons import Daemon
 from tests.sandbox.network import BRIDGE, POD_SUBNET
 from tests.sandbox.shell import run, succeeds
@@ -47,7 +47,7 @@ def start(sandbox):
         network_folder=sandbox.write("cni/pods.conflist", POD_NETWORK).parent,
         base_spec=sandbox.write("base-spec.json", _base_spec()),
     )
-    _give_pods_their_share()
+    cpu_shares.favour_pods()
     containerd = Daemon(sandbox, "containerd")
     containerd.start("--config", sandbox.write("containerd.toml", config))
     containerd.wait_until(
@@ -61,19 +61,6 @@ def load_images(sandbox):
     for content in images.archives():
         archive.write_bytes(content)
         run("ctr", "--namespace=k8s.io", "images", "import", archive)
-
-
-def _give_pods_their_share():
-    """Linux weighs all pods together as one session, and each local Ray node as another.
-
-    Starved like that, a head misses Ray's fixed 30 s limit on its start.
-    """
-    for setting, weight in (("cpu/k8s.io/cpu.shares", 4096), ("k8s.io/cpu.weight", 400)):
-        path = Path("/sys/fs/cgroup") / setting
-        with suppress(OSError):
-            if (path.parent.parent / "cgroup.procs").exists():
-                path.parent.mkdir(exist_ok=True)
-                path.write_text(str(weight))
 
 
 def remove_leftover_cgroups(sandbox):

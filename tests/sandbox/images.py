@@ -22,6 +22,13 @@ OLDEST_PYTHON_IMAGE = f"python:{pythons.OLDEST.version}-slim"
 PAUSE_TAG = "sandbox.invalid/pause:1"
 LENT_FOLDERS = ["/usr", "/etc/alternatives", sys.base_prefix, sys.prefix, str(CACHE)]
 
+# Ray's limits on a start, for a machine on which several clusters start at once.
+PATIENCE = {
+    "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "180",
+    "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "180",
+    "RAY_worker_register_timeout_seconds": "180",
+}
+
 HOME = "home/ray"
 ACCOUNTS = {"root": 0, "ray": 1000, "nonroot": 65532}
 
@@ -69,6 +76,7 @@ def _skeleton(prefix, *names):
             "RAY_enable_metrics_collection=0",
             "RAY_event_stats=0",
             "RAY_raylet_report_resources_period_milliseconds=500",
+            *(f"{name}={value}" for name, value in PATIENCE.items()),
         ],
         "WorkingDir": f"/{HOME}",
     }

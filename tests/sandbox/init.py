@@ -1,13 +1,14 @@
 """Process 1 of the sandbox: starts everything, then reaps orphans until it is killed."""
 
 import os
-import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from tests.sandbox import (
     container_runtime,
     control_plane,
+    cpu_shares,
     kuberay_operator,
     kueue,
     network,
@@ -19,6 +20,7 @@ from tests.sandbox.shell import run
 
 
 def boot(sandbox):
+    cpu_shares.favour_rays_agents()
     network.set_up_loopback(sandbox)
     if sandbox.mode is Mode.NO_KUBERNETES:
         return
@@ -40,12 +42,11 @@ def boot(sandbox):
 
 
 def reap_orphans():
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
     while True:
         with suppress(ChildProcessError):
             while True:
                 os.wait()
-        signal.sigwait([signal.SIGCHLD])
+        time.sleep(1)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.sandbox import container_runtime, tools
+from tests.sandbox import container_runtime, images, tools
 from tests.sandbox.layout import CHECKOUT, SANDBOX_VARIABLE, Mode
 from tests.sandbox.shell import SandboxError, succeeds
 from tests.sandbox.waiting import wait_for
@@ -117,7 +117,7 @@ def _environment(sandbox):
     environment = {
         name: value for name, value in os.environ.items() if name.upper() not in DROPPED_VARIABLES
     }
-    environment[SANDBOX_VARIABLE] = str(sandbox.folder)
+    environment.update({**images.PATIENCE, SANDBOX_VARIABLE: str(sandbox.folder)})
     first = [Path(sys.prefix, "bin")]
     if sandbox.mode is not Mode.NO_KUBERNETES:
         environment["KUBECONFIG"] = str(sandbox.kubeconfig)
