@@ -90,9 +90,7 @@ class Stack(Declared):
             labels=stack_labels.checked,
         )
         object.__setattr__(self, "root", base / (self.root or "."))
-        object.__setattr__(
-            self, "_graph", Graph(self.resources, self.labels, root=Path(self.root or "."))
-        )
+        object.__setattr__(self, "_graph", Graph(self.resources, self.labels, root=self._root))
         if self._source:
             self._source.held.update(self._graph.resources)
 
@@ -131,7 +129,7 @@ class Stack(Declared):
         those of the apply.
         """
         options = Options(_addresses(target), _addresses(replace), destroy, detach=detach)
-        with closing(self._open()) as backend:
+        with self._open() as backend:
             plan = self._planner(backend, options, Settings(parallelism), require_fit)()
         if out is not None:
             saved.save(plan, Path(out), self._source, self._secrets)
@@ -185,10 +183,8 @@ class Stack(Declared):
 
     def status(self) -> Status:
         """What runs, who uses it, and when it goes."""
-        with closing(self._open()) as backend:
-            return stack_status(
-                backend, self.name, self._graph, self._secrets, Path(self.root or ".")
-            )
+        with self._open() as backend:
+            return stack_status(backend, self.name, self._graph, self._secrets, self._root)
 
     @overload
     def logs(
@@ -207,7 +203,7 @@ class Stack(Declared):
         """
 
         def lines() -> Iterator[str]:
-            with closing(self._open()) as backend:
+            with self._open() as backend:
                 if run is None and (service := self._service_name(job)):
                     yield from services.log_lines(backend, service, follow)
                     return
@@ -217,12 +213,12 @@ class Stack(Declared):
 
     def output(self, job: Job | str, key: str | None = None) -> Any:
         """An output of a job's latest successful run; without a key, all of them as a dict."""
-        with closing(self._open()) as backend:
+        with self._open() as backend:
             return output(backend, self.name, _job_address(job), key)
 
     def history(self, of: Job | Schedule | str | None = None) -> History:
         """The runs of a job, the ticks of a schedule, or all of the stack's, newest first."""
-        with closing(self._open()) as backend:
+        with self._open() as backend:
             address = None if of is None else address_of(of)
             return stack_history(backend, self.name, self._graph, self._secrets, address)
 
@@ -283,7 +279,7 @@ class Stack(Declared):
         self, cluster: AnyCluster | Job | Service | str, *, port: int = 0
     ) -> Iterator[Connection]:
         """A tunnel to a running cluster, or to a job's. It neither starts it nor keeps it alive."""
-        with closing(self._open()) as backend:
+        with self._open() as backend:
             if isinstance(resource := self._find(cluster), Service):
                 with services.tunnel(backend, resource.name, port) as connection:
                     yield connection
@@ -312,6 +308,10 @@ class Stack(Declared):
             raise DeclarationError(f'graph: format is "mermaid" or "dot", not {format!r}.')
         return self._graph.dot() if format == "dot" else self._graph.mermaid()
 
+    @property
+    def _root(self) -> Path:
+        return Path(self.root or ".")
+
     @cached_property
     def _chosen(self) -> Provider:
         return registry.choose(self.provider, self._source.flags if self._source else {})
@@ -324,24 +324,26 @@ class Stack(Declared):
         flags = self._source.flags if self._source else {}
         return registry.choose(self.provider, {**flags, "provider": registry.KUBERAY})
 
-    def _open(self) -> Backend:
-        return self._chosen.open()
+    @contextmanager
+    def _open(self) -> Iterator[Backend]:
+        with closing(self._chosen.open()) as backend:
+            yield backend
 
     def _planner(
         self, backend: Backend, options: Options, settings: Settings, require_fit: bool
     ) -> Callable[[], Plan]:
-        root, most = Path(self.root or "."), settings.parallelism
-        planner = Planner(backend, self.name, self._graph, options, root, self._source, most)
+        most = settings.parallelism
+        planner = Planner(backend, self.name, self._graph, options, self._root, self._source, most)
         return (lambda: refuse_misfits(planner.plan())) if require_fit else planner.plan
 
     def _first_plan(self, dialect: Dialect) -> list[Planned]:
-        reader = CodeReader(Path(self.root or "."), dialect.code_limit)
+        reader = CodeReader(self._root, dialect.code_limit)
         return render.first_plan(self.name, self._graph, dialect, reader)
 
     @contextmanager
     def _step(self, settings: Settings | None = None) -> Iterator[Step]:
         with (
-            closing(self._open()) as backend,
+            self._open() as backend,
             Step.open(backend, self.name, settings or Settings(), self._secrets) as step,
         ):
             yield step
@@ -374,15 +376,9 @@ class Stack(Declared):
 
     def _find(self, wanted: Resource | str) -> Resource:
         resources, name = self._graph.resources, address_of(wanted)
-        for address in (
-            name,
-            f"cluster.{name}",
-            f"shared_cluster.{name}",
-            f"job.{name}",
-            f"rayservice.{name}",
-        ):
-            if address in resources:
-                return resources[address]
+        for prefix in ("", "cluster.", "shared_cluster.", "job.", "rayservice."):
+            if prefix + name in resources:
+                return resources[prefix + name]
         raise PlanError(f"stack {self.name} holds no {name}. {suggest(name, resources)}")
 
 

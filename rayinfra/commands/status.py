@@ -23,7 +23,7 @@ from rayinfra.status import ResourceStatus, Status, View
 
 
 def stack_status(
-    backend: Backend, stack: str, graph: Graph, secrets: Secrets, root: Path = Path()
+    backend: Backend, stack: str, graph: Graph, secrets: Secrets, root: Path
 ) -> Status:
     context, warnings = look(backend, stack, graph), list(abilities.troubles(backend))
     if not (context.owned or context.claims or graph.resources or warnings):
