@@ -19,6 +19,7 @@ from rayinfra.applying.step import Settings, Step
 from rayinfra.commands import cancel, connect, forget, logs, render, trigger
 from rayinfra.commands import detach as detaching
 from rayinfra.commands.history import stack_history
+from rayinfra.commands.masking import masked_errors
 from rayinfra.commands.output import output
 from rayinfra.commands.roles import roles
 from rayinfra.commands.status import stack_status
@@ -90,7 +91,8 @@ class Stack(Declared):
             labels=stack_labels.checked,
         )
         object.__setattr__(self, "root", base / (self.root or "."))
-        object.__setattr__(self, "_graph", Graph(self.resources, self.labels, root=self._root))
+        with masked_errors(self._source):
+            object.__setattr__(self, "_graph", Graph(self.resources, self.labels, root=self._root))
         if self._source:
             self._source.held.update(self._graph.resources)
 
@@ -326,7 +328,7 @@ class Stack(Declared):
 
     @contextmanager
     def _open(self) -> Iterator[Backend]:
-        with closing(self._chosen.open()) as backend:
+        with masked_errors(self._source), closing(self._chosen.open()) as backend:
             yield backend
 
     def _planner(
@@ -338,7 +340,8 @@ class Stack(Declared):
 
     def _first_plan(self, dialect: Dialect) -> list[Planned]:
         reader = CodeReader(self._root, dialect.code_limit)
-        return render.first_plan(self.name, self._graph, dialect, reader)
+        with masked_errors(self._source):
+            return render.first_plan(self.name, self._graph, dialect, reader)
 
     @contextmanager
     def _step(self, settings: Settings | None = None) -> Iterator[Step]:

@@ -1,12 +1,16 @@
 """Running a stack file: its variables, its modules and its errors."""
 
 import sys
+import traceback
 
 import pytest
 
 import rayinfra
-from rayinfra import DeclarationError, Job, load
+from rayinfra import DeclarationError, ExistingCluster, Job, PlanError, load
+from rayinfra.resources import variables
 from rayinfra.resources.base import Resource
+from tests.planning.declare import job
+from tests.planning.memory import MemoryBackend
 
 START = "from rayinfra import *\n"
 STACK = 'stack = Stack("s", [Job("j", str(VALUE), ClusterSpec())])\n'
@@ -99,6 +103,45 @@ def test_an_error_quotes_its_line_without_secrets(tmp_path, source, quoted):
     with pytest.raises(DeclarationError) as failure:
         load(project(tmp_path, source))
     assert quoted in str(failure.value) and "canary" not in str(failure.value)
+
+
+@pytest.fixture
+def secret(monkeypatch):
+    """A secret variable of the program itself."""
+    monkeypatch.setattr(variables, "_secrets_of_program", {})
+    return rayinfra.var("key", "hunter2-key", secret=True)
+
+
+def assert_masked(failure):
+    assert "(sensitive value)" in str(failure.value)
+    assert "hunter2" not in repr(failure.value) + "".join(traceback.format_exception(failure.value))
+
+
+@pytest.mark.parametrize("command", ["plan", "apply"])
+def test_promise_10_a_stack_file_s_secret_variable_is_in_no_plan_error(tmp_path, command):
+    source = (
+        "from tests.planning.memory import MemoryBackend\n"
+        'stack = MemoryBackend().stack(ExistingCluster(var("key", secret=True)))'
+    )
+    stack = load(project(tmp_path, source), var={"key": "hunter2-key"})
+    with pytest.raises(PlanError) as failure:
+        getattr(stack, command)()
+    assert_masked(failure)
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        lambda world, key: world.plan(ExistingCluster(key)),
+        lambda world, key: world.stack(job(working_dir=key)).validate(),
+        lambda world, key: world.stack(job(runtime_env={"pip": key})),
+        lambda world, key: rayinfra.run(job(on=ExistingCluster(key)), provider=world),
+    ],
+)
+def test_promise_10_nor_is_a_program_s_in_any_error_of_a_stack(secret, act):
+    with pytest.raises((PlanError, DeclarationError)) as failure:
+        act(MemoryBackend(), secret)
+    assert_masked(failure)
 
 
 RESOURCES = [

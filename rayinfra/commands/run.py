@@ -15,6 +15,7 @@ from rayinfra.applying.apply import apply as carry_out
 from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyError, ApplyResult, ResourceResult
 from rayinfra.applying.step import Settings, Step
+from rayinfra.commands.masking import masked_errors
 from rayinfra.kinds.shared_cluster.identity import Borrowed
 from rayinfra.kinds.shared_cluster.steps import release
 from rayinfra.kinds.table import STEPS
@@ -56,11 +57,13 @@ def run(
     if isinstance(job.cluster, Cluster):
         job = evolve(job, cluster=ExistingCluster(job.cluster.name))
     base = Path(root or ".").absolute()
-    graph = Graph([job], root=base)
+    source = current_source()
+    with masked_errors(source):
+        graph = Graph([job], root=base)
     _check_standalone(job, graph)
     stack = f"run-{uuid.uuid4().hex[:10]}"
-    secrets = Secrets(graph.resources.values(), secrets_of(current_source()).values())
-    with closing(registry.choose(provider, {}).open()) as backend:
+    secrets = Secrets(graph.resources.values(), secrets_of(source).values())
+    with masked_errors(source), closing(registry.choose(provider, {}).open()) as backend:
         graph = Graph([_on_its_volumes(backend, job)], root=base)
 
         def apply(options: Options, settings: Settings) -> ApplyResult:
