@@ -105,6 +105,17 @@ def test_git_s_settings_count_in_a_linked_worktree_too(repository):
     assert shipped(linked) == listed(linked) == ["a.py"]
 
 
+@pytest.mark.parametrize("folder", [".", "src"])
+def test_a_gitignore_that_is_a_link_is_not_read_but_an_exclude_file_is(repository, folder):
+    write(repository, {"logs": "*.log", "temporary": "*.tmp", "src/a.log": "", "src/a.tmp": ""})
+    (repository / ".gitignore").symlink_to("logs")
+    (repository / ".git/info/exclude").unlink()
+    (repository / ".git/info/exclude").symlink_to("../../temporary")
+    names = shipped(repository, folder)
+    assert names == listed(repository / folder)
+    assert [os.path.basename(name) for name in names if "a." in name] == ["a.log"]
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
 def test_a_name_that_is_not_utf_8_is_named_unless_it_is_ignored(tmp_path):
     write(tmp_path, {os.fsdecode(b"caf\xe9.txt"): ""})

@@ -115,7 +115,11 @@ class _Repository:
         return path, scopes
 
     def rules_in(self, directory: Path, path: bytes) -> list[_Scope]:
-        return self._read(path, directory / ".rayignore", directory / ".gitignore")
+        files = [directory / ".rayignore"]
+        # Git follows a link to its own exclude files, but none in the working tree.
+        if not (gitignore := directory / ".gitignore").is_symlink():
+            files.append(gitignore)
+        return self._read(path, *files)
 
     def _read(self, path: bytes, *files: Path) -> list[_Scope]:
         return [
