@@ -64,6 +64,8 @@ def on_failure(*stages):
         (lambda: Job("j", "x", "pool"), "cluster: expected ClusterSpec"),
         (lambda: Job("j", "x", SPEC, timeout=0), "longer than zero"),
         (lambda: Job("j", "x", SPEC, excludes=["data"]), "no effect without"),
+        (lambda: Job("j", "x", SPEC, runtime_env={"excludes": "*.csv"}), "expected a list"),
+        (lambda: Job("j", "x", SPEC, runtime_env={"excludes": [1]}), "expected text"),
         (lambda: Manifest({"kind": "ConfigMap"}), "needs an apiVersion"),
         (lambda: Stack("s", [SPEC]), "resources: expected Job or"),
         (lambda: Stack("s", [Job("j", "x", SPEC, depends_on=["job.k"])]), "does not hold"),

@@ -33,6 +33,8 @@ def document(value: Any) -> dict[str, Any]:
     for key, item in given.items():
         if key == "py_modules" and item is not None:
             given[key] = checks.sequence(module_path)(item)
+        elif key == "excludes" and item is not None:
+            given[key] = checks.sequence(checks.text)(item)
         elif isinstance(item, os.PathLike):
             given[key] = path(item)
     return dict(checks.document(given))
