@@ -69,6 +69,8 @@ def on_failure(*stages):
         (lambda: Manifest({"kind": "ConfigMap"}), "needs an apiVersion"),
         (lambda: Stack("s", [SPEC]), "resources: expected Job or"),
         (lambda: Stack("s", [Job("j", "x", SPEC, depends_on=["job.k"])]), "does not hold"),
+        (lambda: Stack("s", [Job("j", "x", SPEC, runtime_env={"pip": "~.x"})]), "cannot read"),
+        (lambda: Stack("s", [Job("j", "x", SPEC, working_dir="~.x")]).validate(), "not a folder"),
         (lambda: run(Job("j", "x", SPEC, deletion=on_failure())), "no stack would own"),
         (lambda: run(Job("j", "x", SPEC, depends_on=[POOL])), "takes no depends_on"),
     ],

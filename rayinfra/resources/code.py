@@ -78,7 +78,7 @@ class CodeReader:
         return self._codes[key]
 
     def _path(self, given: str) -> Path:
-        return self._root / Path(given).expanduser()
+        return self._root / os.path.expanduser(given)
 
     def _in_folder(self, given: str, excludes: Sequence[str]) -> Iterator[File]:
         folder = self._path(given).resolve()

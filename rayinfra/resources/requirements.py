@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import os
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -43,13 +44,13 @@ def _with_files_read(runtime_env: Mapping[str, Any], root: Path) -> dict[str, An
     for key in ("pip", "uv"):
         value = found.get(key)
         if isinstance(value, str):
-            found[key] = list(_packages(root / Path(value).expanduser()))
+            found[key] = list(_packages(root / os.path.expanduser(value)))
         elif isinstance(value, Mapping) and isinstance(value.get("packages"), str):
-            path = root / Path(value["packages"]).expanduser()
+            path = root / os.path.expanduser(value["packages"])
             found[key] = {**value, "packages": list(_packages(path))}
     # Any other text is the name of an environment in the image.
     if isinstance(conda := found.get("conda"), str) and conda.endswith((".yml", ".yaml")):
-        found["conda"] = _environment(root / Path(conda).expanduser())
+        found["conda"] = _environment(root / os.path.expanduser(conda))
     return found
 
 
