@@ -17,6 +17,8 @@ from rayinfra.lifecycle.store import Launcher
 from rayinfra.lifecycle.templates import Templates
 from rayinfra.lifecycle.waiting import Waiting, hand_over, withdraw
 
+_JOBS_AT_ONCE = 10
+
 
 def begin(
     store: Launcher,
@@ -26,7 +28,6 @@ def begin(
     env: Mapping[str, str] | None = None,
     outputs: Mapping[str, Values | None] | None = None,
     marks: Mapping[str, str] | None = None,
-    parallelism: int = 10,
     without: Collection[str] = (),
 ) -> None:
     """Make a waiting run of each job in the templates that has no record yet.
@@ -46,7 +47,7 @@ def begin(
             run.key,
             name,
             {address: keys[address] for address in job.needs if address in keys},
-            parallelism,
+            _JOBS_AT_ONCE,
             [now, position],
             job.cluster,
             job.refers,

@@ -11,8 +11,6 @@ from rayinfra.lifecycle.stamps import Stamp, to_json
 from rayinfra.lifecycle.store import Launcher, Store
 from rayinfra.lifecycle.waiting import Waiting
 
-# Objects of these kinds keep the templates that they name in their mark USES.
-HOLDER_KINDS = (SCHEDULE,)
 # Version 0.1 deletes a bundle that no job names. It leaves one whose stamp has another kind.
 _PINNED = "pinned-bundle"
 
@@ -47,8 +45,8 @@ def named_by_templates(store: Store, bundles: Sequence[Live]) -> set[str]:
     """The templates that may yet be started, and their code. `bundles` has to be read first."""
     if not any(map(is_pinned, bundles)):
         return set()
-    # Holders come first: they let go of a template only once the runs made from it are stored.
-    used = {name for kind in HOLDER_KINDS for live in store.list(kind) for name in _uses(live)}
+    # Schedules come first: they let go of a template only once the runs made from it are stored.
+    used = {name for schedule in store.list(SCHEDULE) for name in _uses(schedule)}
     runs = map(Waiting.of, cast(Launcher, store).waiting())
     used.update(waiting.template for waiting in runs if waiting)
     return used | {name for bundle in bundles if bundle.name in used for name in _uses(bundle)}

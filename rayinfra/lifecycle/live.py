@@ -38,7 +38,6 @@ USES = "uses"
 ROLLOUT = "rollout"
 WHY = "why"
 APPLIED_BY = "applied-by"
-RAN = "ran"
 
 
 def unversioned(kind: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
 
 from rayinfra.lifecycle import abilities, expiry, history, ticks
@@ -39,7 +38,7 @@ def tidy(store: Store, record: Live, now: float) -> None:
 def _delete_idle_jobs(store: Store, tick: str, now: float) -> bool:
     """True once none is left."""
     left = False
-    for job in jobs_of(store, tick):
+    for job in _owned(store, JOB, tick):
         try:
             if _is_needed(store, job, now):
                 left = True
@@ -64,16 +63,15 @@ def _is_needed(store: Store, job: Live, now: float) -> bool:
     return bool(activity(store, cluster, abilities.jobs_on(store, [cluster])).work)
 
 
-def jobs_of(store: Store, tick: str) -> Sequence[Live]:
-    return [job for job in store.list(JOB, tick) if job.stamp and not job.deleting]
+def _owned(store: Store, kind: str, tick: str) -> list[Live]:
+    return [live for live in store.list(kind, tick) if live.stamp and not live.deleting]
 
 
 def _delete_all(store: Store, kind: str, tick: str) -> None:
     def attempt() -> None:
-        for live in store.list(kind, tick):
-            if live.stamp and not live.deleting:
-                with contextlib.suppress(Gone):
-                    store.delete(live)
+        for live in _owned(store, kind, tick):
+            with contextlib.suppress(Gone):
+                store.delete(live)
 
     retry_conflicts(attempt)
 

@@ -21,7 +21,7 @@ from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.runtime_envs import is_uri
 from rayinfra.resources.units import Duration
 
-BLUE_GREEN, IN_PLACE = "blue_green", "in_place"
+IN_PLACE = "in_place"
 # Stands for the service's code in Serve's config. It is the same for all versions, so that no
 # cluster can be sent a config that names code which it lacks.
 CODE_URI = "file:///rayinfra/code/code.zip"
