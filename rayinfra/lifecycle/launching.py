@@ -13,7 +13,6 @@ from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, JobState, Live
 from rayinfra.lifecycle.outputs import Values, env_of
-from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.lifecycle.starting import note_started, start
 from rayinfra.lifecycle.stopping import UNATTENDED
@@ -66,7 +65,7 @@ class Launch:
         except (Conflict, Unreachable):
             raise  # the job may exist, so a lease has to run out
         except _NotNow:
-            self._give_back(store.annotate, {})
+            self._give_back()
             return None
         except RayInfraError as error:
             raise self._refused(error) from None
@@ -133,7 +132,7 @@ class Launch:
         job = store.get(JOB, name)
         if job is None or job.deleting or job.stamp is None:
             return True
-        if (stamp_of(job).stack, stamp_of(job).address) != (self._stamp.stack, self._stamp.address):
+        if (job.stamp.stack, job.stamp.address) != (self._stamp.stack, self._stamp.address):
             return True
         if not (job.job.state.finished and stopping.settle(store, job)):
             return False
@@ -152,19 +151,19 @@ class Launch:
         since = self._waiting.refused_at or now
         patience = self._stamp.start_timeout or _REFUSED_PATIENCE_SECONDS
         if isinstance(error, Forbidden) and now < since + patience:
-            retry_at = now + _REFUSED_PAUSE_SECONDS
-            self._give_back(
-                store.annotate, {"refusal": reason, "refused_at": since, "retry_at": retry_at}
-            )
+            self._give_back(refusal=reason, refused_at=since, retry_at=now + _REFUSED_PAUSE_SECONDS)
         else:
-            self._give_back(lambda record, _: close(store, record, JobState.FAILED, reason), {})
+            close(store, self._unchanged_record(), JobState.FAILED, reason)
         return RayInfraError(reason)
 
-    def _give_back(
-        self, write: Callable[[Live, Mapping[str, str]], Live], changes: Mapping[str, Any]
-    ) -> None:
-        """End the lease, if the run is still as this starter has left it."""
+    def _give_back(self, **changes: Any) -> None:
+        """End the lease."""
+        waiting = replace(self._waiting, leased_until=0, **changes)
+        self._store.annotate(self._unchanged_record(), waiting.encode())
+
+    def _unchanged_record(self) -> Live:
+        """`Conflict` unless the run is still as this starter has left it."""
         record = self._store.get(RECORD, self._record.name)
         if record is None or Waiting.of(record) != self._waiting:
             raise Conflict(f"{self._stamp.name} has been withdrawn or taken over")
-        write(record, replace(self._waiting, leased_until=0, **changes).encode())
+        return record

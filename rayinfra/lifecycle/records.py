@@ -181,9 +181,9 @@ def remember(
         record = store.get(RECORD, record_name(stamp.stack, stamp.address))
         if record is None and not (create and _is_there(store, job)):
             return
-        if record is not None and create and not _confirm(store, record, job):
-            return
         if record is not None:
+            if create and not _confirm(store, record, job):
+                return
             known = Outcome.of_record(record)
             done = known.state is job.job.state and not owes_outputs(job, record)
             if known.name != job.name or done:
@@ -198,11 +198,8 @@ def remember(
             more[outputs.OUTPUTS] = outputs.encode(job.name, outcome.outputs)
         with contextlib.suppress(Gone):
             if record is None:
-                _confirm(
-                    store,
-                    write_record(store, stamp, outcome, None, {**more, _UNCONFIRMED: job.uid}),
-                    job,
-                )
+                more[_UNCONFIRMED] = job.uid
+                _confirm(store, write_record(store, stamp, outcome, None, more), job)
             else:
                 write_record(store, stamp, outcome, record, more)
 
