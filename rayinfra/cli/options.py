@@ -50,7 +50,7 @@ class Where:
     stack_name: str | None
     variables: dict[str, str]
     flags: dict[str, Any]
-    var_files: Sequence[str] = ()
+    var_files: Sequence[str]
 
     @property
     def names_a_file(self) -> bool:
@@ -74,7 +74,7 @@ class Where:
             return load(file, var=self.variables, var_file=self.var_files, **self.flags)
         if self.names_a_file:
             raise click.UsageError("--stack takes the place of FILE and --var. Give only one.")
-        return Stack(self.stack_name, [], self._by_flags(None))
+        return Stack(self.stack_name, [], self.provider_of(None))
 
     def stack_if_any(self) -> Stack | None:
         return self.stack() if self.names_a_file or Path(DEFAULT_FILE).is_file() else None
@@ -84,7 +84,7 @@ class Where:
         return self.provider_of(self.stack_if_any())
 
     def provider_of(self, stack: Stack | None) -> Provider:
-        return self._by_flags(stack.provider if stack else None)
+        return registry.choose(stack.provider if stack else None, provider_flags(**self.flags))
 
     def kuberay(self) -> Kubernetes:
         if self.flags["provider"] not in (None, registry.KUBERAY):
@@ -93,9 +93,6 @@ class Where:
             raise click.UsageError("this command reads no stack file. Leave out --var.")
         flags = {**provider_flags(**self.flags), "provider": registry.KUBERAY}
         return cast(Kubernetes, registry.choose(None, flags))
-
-    def _by_flags(self, declared: Provider | None) -> Provider:
-        return registry.choose(declared, provider_flags(**self.flags))
 
 
 def _variables(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

@@ -30,6 +30,7 @@ from rayinfra.planning.plan import Approval, Plan, basis_of
 def apply(step: Step, make_plan: Callable[[], Plan], approval: Approval | None) -> ApplyResult:
     plans: list[Plan] = []
     ready: set[str] = set()
+    only_run_on: set[str] = set()
 
     def checked_plan() -> Plan:
         plans.append(make_plan())
@@ -53,7 +54,6 @@ def apply(step: Step, make_plan: Callable[[], Plan], approval: Approval | None) 
         runs = [change for change in _to_hand_over(plans[-1]) if change.address in ready]
         return ApplyResult({**result, **(_hand_over(step, runs) if runs else {})})
 
-    only_run_on: set[str] = set()
     kinds = [evolve(usual, build=partial(build, usual)) for usual in STEPS]
     try:
         result = engine.apply(step, kinds, checked_plan, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from rayinfra.applying.results import Detached
 from rayinfra.applying.waiting import Tracker
@@ -19,7 +19,7 @@ from rayinfra.protocols import Backend
 
 
 def log_lines(
-    backend: Backend, stack: str, address: str, follow: bool, run: str | None = None
+    backend: Backend, stack: str, address: str, follow: bool, run: str | None
 ) -> Iterator[str]:
     """The whole log while the job exists, and its end after that."""
     if run is not None or backend.get(RECORD, record_name(stack, address)) is None:
@@ -32,14 +32,10 @@ def log_lines(
                 f"{address}` lists those that are."
             )
     found = submitted_runs(backend, stack, address)
-    job, empty = found.job, True
-    if job:
-        until = _when_finished(backend, job) if follow and not job.job.state.finished else None
-        for line in backend.logs(job, until):
-            empty = False
-            yield line
+    job = found.job
+    has_log = yield from _own_log(backend, job, follow)
     recorded = Outcome.of_record(found.record) if found.record else None
-    if not empty:
+    if has_log:
         return
     if recorded and recorded.log_tail and (job is None or recorded.name == job.name):
         yield from recorded.log_tail.splitlines()
@@ -50,16 +46,23 @@ def log_lines(
 
 
 def _of_run(backend: Backend, found: FoundRun, follow: bool) -> Iterator[str]:
-    job, run, empty = found.job, found.run, True
+    if (yield from _own_log(backend, found.job, follow)):
+        return
+    if found.run.log_tail:
+        yield from found.run.log_tail.splitlines()
+    elif found.run.message:
+        yield f"rayinfra: it has no log ({found.run.state}): {found.run.message}"
+
+
+def _own_log(backend: Backend, job: Live | None, follow: bool) -> Generator[str, None, bool]:
+    """Returns whether it had any lines."""
+    has_lines = False
     if job:
         until = _when_finished(backend, job) if follow and not job.job.state.finished else None
         for line in backend.logs(job, until):
-            empty = False
+            has_lines = True
             yield line
-    if empty and run.log_tail:
-        yield from run.log_tail.splitlines()
-    elif empty and run.message:
-        yield f"rayinfra: it has no log ({run.state}): {run.message}"
+    return has_lines
 
 
 def _when_finished(backend: Backend, job: Live) -> threading.Event:

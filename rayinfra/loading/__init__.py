@@ -70,10 +70,7 @@ def unheld(stack: Stack) -> list[str]:
 
 
 def provider_flags(
-    provider: str | None = None,
-    namespace: str | None = None,
-    context: str | None = None,
-    kubeconfig: str | os.PathLike[str] | None = None,
+    provider: str | None, namespace: str | None, context: str | None, kubeconfig: File | None
 ) -> dict[str, str]:
     path = os.path.abspath(os.path.expanduser(kubeconfig)) if kubeconfig else None
     flags = {"provider": provider, "namespace": namespace, "context": context, "kubeconfig": path}

@@ -80,6 +80,10 @@ def matching(pattern: re.Pattern[str], expected: str) -> Check:
     return rule
 
 
+def one_of(*words: str) -> Check:
+    return matching(re.compile("|".join(words)), f"one of {', '.join(words)}")
+
+
 def name(limit: int) -> Check:
     return matching(
         re.compile(rf"(?=.{{1,{limit}}}\Z){_NAME.pattern}"),

@@ -78,8 +78,7 @@ class Job(Resource):
 
     def __attrs_post_init__(self) -> None:
         check_resource(self, **_JOB_CHECKS)
-        problem = _problem(self) or _runtime_env_problem(self)
-        if problem:
+        if problem := _problem(self):
             raise DeclarationError(f"{self.address}: {problem}")
 
     @property
@@ -154,10 +153,6 @@ def _problem(job: Job) -> str:
         return "prevent_destroy contradicts its DeleteJob stage. Keep one."
     if job.excludes and local_folder(job) is None and not local_modules(job):
         return "excludes has no effect without a local working_dir. Add one, or remove excludes."
-    return ""
-
-
-def _runtime_env_problem(job: Job) -> str:
     if job.working_dir is not None and "working_dir" in job.runtime_env:
         return "working_dir is given twice, once in runtime_env. Keep one."
     return runtime_envs.env_problem(job.runtime_env, job.env)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import base64
-import binascii
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -99,7 +98,7 @@ def secret_values(body: Mapping[str, Any]) -> dict[str, bytes]:
     for key, encoded in texts(body.get("data") or {}).items():
         try:
             values[key] = base64.b64decode("".join((encoded or "").split()), validate=True)
-        except (binascii.Error, ValueError):
+        except ValueError:
             raise ValueError(f"data.{key} is not base64. Put plain text in stringData.") from None
     for key, plain in texts(body.get("stringData") or {}).items():
         values[key] = (plain or "").encode()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -43,10 +42,6 @@ def _number(least: float = 0, most: float | None = None) -> Check:
     return rule
 
 
-def _one_of(*words: str) -> Check:
-    return checks.matching(re.compile("|".join(words)), f"one of {', '.join(words)}")
-
-
 def _each(rule: Check, names: str) -> dict[str, Check]:
     return dict.fromkeys(names.split(), rule)
 
@@ -56,7 +51,7 @@ def _replicas(value: Any) -> Any:
 
 
 _LOGGING = _options(
-    encoding=_one_of("TEXT", "JSON"),
+    encoding=checks.one_of("TEXT", "JSON"),
     enable_access_log=checks.flag,
     **_each(checks.data, "log_level logs_dir additional_log_standard_attrs"),
 )
@@ -79,7 +74,7 @@ _DEPLOYMENT = _options(
     max_queued_requests=checks.count(-1),
     max_surge_percent=checks.count(),
     rolling_update_percentage=_number(0, 1),
-    placement_group_strategy=_one_of("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"),
+    placement_group_strategy=checks.one_of("PACK", "SPREAD", "STRICT_PACK", "STRICT_SPREAD"),
     user_config=checks.data,
     ray_actor_options=_options(
         **_each(_number(), "num_cpus num_gpus memory object_store_memory"),
@@ -112,7 +107,7 @@ application_options = _options(
     logging_config=_LOGGING, autoscaling_policy=checks.document, external_scaler_enabled=checks.flag
 )
 top_level_options = _options(
-    proxy_location=_one_of("EveryNode", "HeadOnly", "Disabled"),
+    proxy_location=checks.one_of("EveryNode", "HeadOnly", "Disabled"),
     target_capacity=_number(0, 100),
     logging_config=_LOGGING,
     http_options=_options(

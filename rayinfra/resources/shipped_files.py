@@ -93,15 +93,9 @@ class _Repository:
         if (top / ".git").exists():
             settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
             self._ignore_case = self._ask_git("config", "--bool", "core.ignoreCase") == "true"
-            self._own_rules = self._read(
-                b"",
-                top / (self._ask_git("rev-parse", "--git-path", "info") or ".git/info") / "exclude",
-                top
-                / (
-                    self._ask_git("config", "--path", "core.excludesFile")
-                    or settings / "git/ignore"
-                ),
-            )
+            info = self._ask_git("rev-parse", "--git-path", "info") or ".git/info"
+            mine = self._ask_git("config", "--path", "core.excludesFile") or settings / "git/ignore"
+            self._own_rules = self._read(b"", top / info / "exclude", top / mine)
 
     def rules_above(self, folder: Path) -> tuple[bytes, list[_Scope]]:
         """The folder's path from the top, and the rules that reach it from there."""

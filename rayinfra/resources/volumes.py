@@ -1,6 +1,5 @@
 """Volumes: a claim on Kubernetes, and a folder on this machine."""
 
-import re
 from collections.abc import Iterable, Sequence
 from pathlib import PurePosixPath
 from typing import Any, Self
@@ -49,9 +48,7 @@ class Volume(Resource):
             size=_size,
             path=_path,
             storage_class=checks.optional(lambda name: name and checks.subdomain(name)),
-            access_mode=checks.matching(
-                re.compile("|".join(_ACCESS_MODES)), f"one of {', '.join(_ACCESS_MODES)}"
-            ),
+            access_mode=checks.one_of(*_ACCESS_MODES),
             adopt=checks.flag,
         )
 
