@@ -209,7 +209,8 @@ class Stack(Declared):
                 if run is None and (service := self._service_name(job)):
                     yield from services.log_lines(backend, service, follow)
                     return
-                yield from logs.log_lines(backend, self.name, _job_address(job), follow, run)
+                address = _job_address(job)
+                yield from logs.log_lines(backend, self.name, self._secrets, address, follow, run)
 
         return lines() if follow else "".join(f"{line}\n" for line in lines())
 
@@ -249,7 +250,8 @@ class Stack(Declared):
         with self._step() as step:
             if stopped := trigger.cancel_ticks(step, self._graph, address_of(job)):
                 return stopped
-            return cancel.cancel(step.at(_job_address(job)))
+            result = cancel.cancel(step.at(_job_address(job)))
+            return evolve(result, message=self._secrets.mask(result.message))
 
     def forget(self, resource: Resource | str, *, lock_timeout: Duration = "1m") -> None:
         """Give up ownership, and delete nothing. The resource's expiry rules end too."""

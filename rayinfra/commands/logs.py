@@ -15,16 +15,17 @@ from rayinfra.lifecycle.live import RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name
 from rayinfra.lifecycle.supervising import as_known
 from rayinfra.planning.errors import PlanError
+from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Backend
 
 
 def log_lines(
-    backend: Backend, stack: str, address: str, follow: bool, run: str | None
+    backend: Backend, stack: str, secrets: Secrets, address: str, follow: bool, run: str | None
 ) -> Iterator[str]:
     """The whole log while the job exists, and its end after that."""
     if run is not None or backend.get(RECORD, record_name(stack, address)) is None:
         if earlier := find_run(backend, stack, address, run):
-            yield from _of_run(backend, earlier, follow)
+            yield from _of_run(backend, secrets, earlier, follow)
             return
         if run is not None:
             raise PlanError(
@@ -42,16 +43,17 @@ def log_lines(
         return
     ended = submitted_runs(backend, stack, address) if follow else found
     if ended.outcome and ended.outcome.state in (JobState.FAILED, JobState.STOPPED):
-        yield f"rayinfra: it {ended.outcome.state} with no log: {why_it_ended(backend, ended)}"
+        why = secrets.mask(why_it_ended(backend, ended))
+        yield f"rayinfra: it {ended.outcome.state} with no log: {why}"
 
 
-def _of_run(backend: Backend, found: FoundRun, follow: bool) -> Iterator[str]:
+def _of_run(backend: Backend, secrets: Secrets, found: FoundRun, follow: bool) -> Iterator[str]:
     if (yield from _own_log(backend, found.job, follow)):
         return
     if found.run.log_tail:
         yield from found.run.log_tail.splitlines()
     elif found.run.message:
-        yield f"rayinfra: it has no log ({found.run.state}): {found.run.message}"
+        yield f"rayinfra: it has no log ({found.run.state}): {secrets.mask(found.run.message)}"
 
 
 def _own_log(backend: Backend, job: Live | None, follow: bool) -> Generator[str, None, bool]:

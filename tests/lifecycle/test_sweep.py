@@ -116,3 +116,20 @@ def test_an_error_at_one_object_does_not_spare_another(world):
 
     world.on_request = refuse
     assert world.sweep(after=60) == [("error at", "a"), ("delete", "b")]
+
+
+@pytest.mark.parametrize(
+    "tell",
+    [
+        lambda stack, name: stack.logs("j"),
+        lambda stack, name: stack.logs("j", run=name),
+        lambda stack, name: stack.cancel("j").message,
+    ],
+)
+def test_promise_10_the_cause_that_a_sweep_found_is_told_without_secrets(world, tell):
+    declared = job(on=cluster(), env={"KEY": "hunter2-key"}, start_timeout="1m")
+    stack = world.stack(declared)
+    name = stack.apply(no_wait=True)[declared].name
+    world.causes = lambda live: ["a webhook denies KEY=hunter2-key"]
+    assert ("stop", name) in world.sweep(after=61)
+    assert "denies KEY=(sensitive value)" in tell(stack, name)
