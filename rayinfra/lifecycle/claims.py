@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live
 from rayinfra.lifecycle.stamps import to_json
 
@@ -54,21 +53,15 @@ class Claims:
     def of(cls, cluster: Live) -> Claims:
         if CLAIMS not in cluster.marks:
             return cls()
-        try:
-            data = json.loads(cluster.marks[CLAIMS])
-            if data["format"] > CLAIMS_FORMAT:
-                raise ValueError("they come from a newer rayinfra")
+        what = f"cluster {cluster.name}: its claims"
+        remedy = "remove the rayinfra.io/claims annotation"
+        with reading(cluster, CLAIMS, CLAIMS_FORMAT, what, remedy, plural=True) as data:
             return cls(
                 tuple(Claim(**{**c, "depends_on": tuple(c["depends_on"])}) for c in data["claims"]),
                 {token: Hold(**hold) for token, hold in data["holds"].items()},
                 data["used_at"],
                 data["last_idle_ttl"],
             )
-        except (ValueError, TypeError, KeyError) as error:
-            raise RayInfraError(
-                f"cluster {cluster.name}: its claims cannot be read ({error}). "
-                "Upgrade rayinfra, or remove the rayinfra.io/claims annotation."
-            ) from error
 
     def marks(self) -> dict[str, str]:
         claims = [vars(claim) for claim in self.claims]

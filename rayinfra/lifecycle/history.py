@@ -6,12 +6,12 @@ No plan reads them. A job's latest run is in its record, and comes here when the
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, RayInfraError
+from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import DATA, HISTORY, STAMP, JobState, Live
 from rayinfra.lifecycle.stamps import Stamp, digest, to_json
 from rayinfra.lifecycle.store import Store, retry_conflicts
@@ -58,15 +58,8 @@ def entries(history: Live | None, decode: Callable[[Mapping[str, Any]], T]) -> l
     """Oldest first."""
     if history is None:
         return []
-    try:
-        data = json.loads(history.marks[DATA])
-        if data["format"] > HISTORY_FORMAT:
-            raise ValueError("it comes from a newer rayinfra")
+    with reading(history, DATA, HISTORY_FORMAT, f"history {history.name}", "delete it") as data:
         return [decode(entry) for entry in data["entries"]]
-    except (ValueError, TypeError, KeyError) as error:
-        raise RayInfraError(
-            f"history {history.name} cannot be read ({error}). Upgrade rayinfra, or delete it."
-        ) from error
 
 
 def read(

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import Live
 from rayinfra.lifecycle.stamps import to_json
 
@@ -30,16 +31,10 @@ def decode(record: Live) -> tuple[str, Values | None]:
     """The name of the latest successful run that declared outputs, and their values."""
     if OUTPUTS not in record.marks:
         return "", None
-    try:
-        data = json.loads(record.marks[OUTPUTS])
-        if data["format"] > OUTPUTS_FORMAT:
-            raise ValueError("they come from a newer rayinfra")
+    what = f"the outputs in record {record.name}"
+    remedy = "delete the record, which makes its job run again"
+    with reading(record, OUTPUTS, OUTPUTS_FORMAT, what, remedy, plural=True) as data:
         return data["name"], data["values"]
-    except (ValueError, TypeError, KeyError) as error:
-        raise RayInfraError(
-            f"the outputs in record {record.name} cannot be read ({error}). Upgrade rayinfra, or "
-            "delete the record, which makes its job run again."
-        ) from error
 
 
 def latest(record: Live) -> Values | None:

@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rayinfra.lifecycle import history, outputs
-from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError
+from rayinfra.lifecycle.errors import Gone, ProviderError
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import APPLIED_BY, DATA, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.outputs import Values
@@ -61,18 +62,11 @@ class Outcome:
 
     @classmethod
     def of_record(cls, record: Live) -> Outcome:
-        try:
-            data = json.loads(record.marks[DATA])
-            if data.pop("format") > RECORD_FORMAT:
-                raise ValueError("it comes from a newer rayinfra")
+        remedy = "delete the record, which makes its job run again"
+        with reading(record, DATA, RECORD_FORMAT, f"record {record.name}", remedy) as data:
             of_run, values = outputs.decode(record)
             values = values if of_run == data["name"] else None
             return cls(**{**data, "state": JobState(data["state"]), "outputs": values})
-        except (ValueError, TypeError, KeyError) as error:
-            raise RayInfraError(
-                f"record {record.name} cannot be read ({error}). Upgrade rayinfra, or delete the "
-                "record, which makes its job run again."
-            ) from error
 
 
 def record_name(stack: str, address: str) -> str:

@@ -6,14 +6,14 @@ and no plan of any version takes them for its own.
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from rayinfra.lifecycle import history
 from rayinfra.lifecycle.cron import Cron
-from rayinfra.lifecycle.errors import Gone, RayInfraError
+from rayinfra.lifecycle.errors import Gone
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import DATA, SCHEDULE, USES, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import digest, to_json
@@ -104,20 +104,13 @@ class Stored:
 
     @classmethod
     def of(cls, record: Live) -> Stored:
-        try:
-            data = json.loads(record.marks[DATA])
-            if data.pop("format") > SCHEDULE_FORMAT:
-                raise ValueError("it comes from a newer rayinfra")
+        remedy = "delete that record and apply again"
+        with reading(record, DATA, SCHEDULE_FORMAT, f"schedule {record.name}", remedy) as data:
             declared = data["definition"]
             declared.update({key: tuple(declared[key]) for key in ("templates", "upstream")})
             definition = Definition(**{**declared, "cron": Cron(*declared["cron"])})
             ticks = tuple(map(Tick.decode, data["ticks"]))
             return cls(**{**data, "definition": definition, "ticks": ticks})
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise RayInfraError(
-                f"schedule {record.name} cannot be read ({error}). Upgrade rayinfra, or delete "
-                "that record and apply again."
-            ) from error
 
     @property
     def emptied(self) -> bool:

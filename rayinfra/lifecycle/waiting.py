@@ -8,12 +8,11 @@ good. So the record's version is the fence between all who start, edit or cancel
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rayinfra.lifecycle.attempts import next_attempt
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import JOB, WAITING, JobState, Live
 from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.records import Outcome, run_of, stamp_of, write_record
@@ -61,16 +60,10 @@ class Waiting:
     def of(cls, record: Live | None) -> Waiting | None:
         if record is None or WAITING not in record.marks:
             return None
-        try:
-            data = json.loads(record.marks[WAITING])
-            if data.pop("format") > WAITING_FORMAT:
-                raise ValueError("it comes from a newer rayinfra")
+        what = f"the waiting run in record {record.name}"
+        remedy = "remove the record's rayinfra.io/waiting annotation"
+        with reading(record, WAITING, WAITING_FORMAT, what, remedy) as data:
             waiting = cls(**data)
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise RayInfraError(
-                f"the waiting run in record {record.name} cannot be read ({error}). Upgrade "
-                "rayinfra, or remove the record's rayinfra.io/waiting annotation."
-            ) from error
         return waiting if waiting.key == run_of(record).key else None
 
     def encode(self) -> dict[str, str]:
