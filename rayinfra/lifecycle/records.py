@@ -12,7 +12,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from rayinfra.lifecycle import history, outputs
-from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError
+from rayinfra.lifecycle.errors import Gone, ProviderError
+from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import APPLIED_BY, DATA, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.outputs import Values
@@ -61,18 +62,11 @@ class Outcome:
 
     @classmethod
     def of_record(cls, record: Live) -> Outcome:
-        try:
-            data = json.loads(record.marks[DATA])
-            if data.pop("format") > RECORD_FORMAT:
-                raise ValueError("it comes from a newer rayinfra")
+        remedy = "delete the record, which makes its job run again"
+        with reading(record, DATA, RECORD_FORMAT, f"record {record.name}", remedy) as data:
             of_run, values = outputs.decode(record)
             values = values if of_run == data["name"] else None
             return cls(**{**data, "state": JobState(data["state"]), "outputs": values})
-        except (ValueError, TypeError, KeyError) as error:
-            raise RayInfraError(
-                f"record {record.name} cannot be read ({error}). Upgrade rayinfra, or delete the "
-                "record, which makes its job run again."
-            ) from error
 
 
 def record_name(stack: str, address: str) -> str:
@@ -181,9 +175,9 @@ def remember(
         record = store.get(RECORD, record_name(stamp.stack, stamp.address))
         if record is None and not (create and _is_there(store, job)):
             return
-        if record is not None and create and not _confirm(store, record, job):
-            return
         if record is not None:
+            if create and not _confirm(store, record, job):
+                return
             known = Outcome.of_record(record)
             done = known.state is job.job.state and not owes_outputs(job, record)
             if known.name != job.name or done:
@@ -198,11 +192,8 @@ def remember(
             more[outputs.OUTPUTS] = outputs.encode(job.name, outcome.outputs)
         with contextlib.suppress(Gone):
             if record is None:
-                _confirm(
-                    store,
-                    write_record(store, stamp, outcome, None, {**more, _UNCONFIRMED: job.uid}),
-                    job,
-                )
+                more[_UNCONFIRMED] = job.uid
+                _confirm(store, write_record(store, stamp, outcome, None, more), job)
             else:
                 write_record(store, stamp, outcome, record, more)
 

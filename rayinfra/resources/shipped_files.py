@@ -93,15 +93,9 @@ class _Repository:
         if (top / ".git").exists():
             settings = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config"))
             self._ignore_case = self._ask_git("config", "--bool", "core.ignoreCase") == "true"
-            self._own_rules = self._read(
-                b"",
-                top / (self._ask_git("rev-parse", "--git-path", "info") or ".git/info") / "exclude",
-                top
-                / (
-                    self._ask_git("config", "--path", "core.excludesFile")
-                    or settings / "git/ignore"
-                ),
-            )
+            info = self._ask_git("rev-parse", "--git-path", "info") or ".git/info"
+            mine = self._ask_git("config", "--path", "core.excludesFile") or settings / "git/ignore"
+            self._own_rules = self._read(b"", top / info / "exclude", top / mine)
 
     def rules_above(self, folder: Path) -> tuple[bytes, list[_Scope]]:
         """The folder's path from the top, and the rules that reach it from there."""
@@ -115,7 +109,11 @@ class _Repository:
         return path, scopes
 
     def rules_in(self, directory: Path, path: bytes) -> list[_Scope]:
-        return self._read(path, directory / ".rayignore", directory / ".gitignore")
+        files = [directory / ".rayignore"]
+        # Git follows a link to its own exclude files, but none in the working tree.
+        if not (gitignore := directory / ".gitignore").is_symlink():
+            files.append(gitignore)
+        return self._read(path, *files)
 
     def _read(self, path: bytes, *files: Path) -> list[_Scope]:
         return [
