@@ -82,6 +82,7 @@ def test_a_generated_tree_ships_what_git_lists(repository, seed):
         ({".": "*\n!*/\n!*.py"}, ".", ["lib/a.py", "src/a.py", "src/lib/a.py"]),
         ({".": "*\n!*/\n!*.py"}, "src", ["a.py", "lib/a.py"]),
         ({".": "data/**\n!data/schema.json"}, "data", ["schema.json"]),
+        ({".": "data/**\n!data/schema.json\n.*\n*.py"}, ".", ["data/schema.json"]),
         ({".": "lib/\n.env", "src": "!lib/"}, "src", [".gitignore", "a.py", "lib/a.py"]),
         ({".": "[z-a]\nlib\\\n" + "*a" * 40 + "b"}, "lib", ["a.py"]),
     ],
