@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 from attrs import evolve
@@ -25,7 +24,6 @@ from rayinfra.planning.plan import Basis, Plan
 from rayinfra.planning.secrets import SecretVariables
 from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
 from rayinfra.planning.walk import plan_changes
-from rayinfra.planning.wishes import wishes
 from rayinfra.protocols import Backend, room_of, surveyor_of
 from rayinfra.resources.code import Code, CodeReader
 from rayinfra.resources.variables import Source, secrets_of
@@ -109,7 +107,6 @@ class Planner:
             stack,
             Basis(
                 backend.target,
-                backend.dialect,
                 options,
                 changes,
                 graph.order,
@@ -117,9 +114,8 @@ class Planner:
                 emptied,
                 untidy,
                 LAPSING,
-                partial(wishes, context, changes),
-                remarks=remarks(backend, context),
-                secrets=secrets,
+                remarks(backend, context),
+                secrets,
             ),
         )
 

@@ -19,7 +19,7 @@ from rayinfra.lifecycle.live import DATA, LOCK, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
 from rayinfra.lifecycle.store import Store, retry_conflicts
 from rayinfra.planning.plan import Basis
-from rayinfra.planning.wishes import ABSENT
+from rayinfra.planning.wishes import ABSENT, wishes_of
 
 INTENT_FORMAT = 1
 # An apply that was killed on another machine is forgotten after this long.
@@ -57,7 +57,8 @@ class Intent:
 
     def declare(self, basis: Basis) -> None:
         """Under the lock, once nothing refuses the plan."""
-        self._basis, self._wishes, self._read_at = basis, dict(basis.wishes()), self._lock.takes
+        self._wishes = dict(wishes_of(basis.assessment.context, basis.changes))
+        self._basis, self._read_at = basis, self._lock.takes
         options, holder = basis.options, self._lock.holder
 
         def attempt() -> None:

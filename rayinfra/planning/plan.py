@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
 
@@ -14,7 +14,7 @@ from rayinfra.planning.changes import REMOVES, Action, Change, Planned
 from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.planning.secrets import SecretVariables
-from rayinfra.protocols import Dialect, Target
+from rayinfra.protocols import Target
 from rayinfra.resources.arguments import arguments
 
 _UNREAD = " (unread)"
@@ -26,23 +26,20 @@ class Basis:
     """What a plan was made from, and for."""
 
     target: Target
-    dialect: Dialect
     options: Options
     # All changes, no-ops included.
     changes: Sequence[Planned]
     needs: Mapping[str, Sequence[str]]
     assessment: Assessment
     # The stack declares nothing, and this is no destroy.
-    emptied: bool = False
+    emptied: bool
     # An interrupted apply has left something behind that is no resource.
-    untidy: bool = False
+    untidy: bool
     # The starts of addresses at which someone else may do what a saved plan had to do.
-    lapsing: tuple[str, ...] = ()
-    # Only an apply needs them.
-    wishes: Callable[[], Iterable[tuple[str, str]]] = tuple
+    lapsing: tuple[str, ...]
     # About the target: that it is missing, or has nothing of a stack that is to be destroyed.
-    remarks: Sequence[str] = field(default=(), kw_only=True)
-    secrets: SecretVariables = field(factory=SecretVariables, kw_only=True)
+    remarks: Sequence[str]
+    secrets: SecretVariables
 
 
 @frozen

@@ -14,6 +14,7 @@ from rayinfra.lifecycle.messages import SHORTEST_MASKED
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.diff import SENSITIVE
 from rayinfra.planning.encodings import as_bytes, readings, spellings
+from rayinfra.protocols import Path
 from rayinfra.resources.base import Resource
 from rayinfra.resources.contents import contents
 from rayinfra.resources.manifests import SECRET_KIND, manifest_kind, secret_values
@@ -23,8 +24,6 @@ from rayinfra.resources.secret_fields import DOCUMENTS, is_secret
 # A shorter text is inside another by chance.
 _SHORTEST_PART = 4
 _LOCAL_PATHS = ("working_dir", "excludes")
-
-Path = tuple[str, ...]
 
 
 def _texts(tree: Any, path: Path = ()) -> Iterator[tuple[Path, str]]:
@@ -68,7 +67,7 @@ def _secret_texts(resource: Resource) -> Iterator[tuple[str, bool]]:
 class SecretVariables:
     """The values of `var(..., secret=True)`, which are hidden wherever they are put."""
 
-    def __init__(self, values: Collection[str] = ()) -> None:
+    def __init__(self, values: Collection[str]) -> None:
         self._values = [value for value in values if value]
         forms = sorted({form for v in self._values for form in spellings(v)}, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(_occurrence, forms)) or "(?!)")

@@ -12,7 +12,7 @@ ABSENT = ""
 _FOLDERS = ("working_dir", "py_modules")
 
 
-def wishes(context: Context, changes: Sequence[Planned]) -> Iterator[tuple[str, str]]:
+def wishes_of(context: Context, changes: Sequence[Planned]) -> Iterator[tuple[str, str]]:
     """Each address comes after all that it depends on."""
     graph, options = context.graph, context.options
     wanted = options.wanted(graph)
