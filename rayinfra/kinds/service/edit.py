@@ -8,7 +8,7 @@ from attrs import evolve, field, frozen
 
 from rayinfra.kinds.service import serve_config
 from rayinfra.kinds.service.progress import Progress
-from rayinfra.kinds.service.rollout import ClusterEdit, Rollout, Verdict, judge
+from rayinfra.kinds.service.rollout import Rollout, Verdict, judge
 from rayinfra.lifecycle.live import CLUSTER, STAMP, ClusterStatus, Live, Shape
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.planning import admission, body_trees
@@ -37,9 +37,9 @@ class Declared:
     rendered: Rendered
     ignored: Ignored
     # The BUNDLE of its local code.
-    bundle: str = ""
+    bundle: str
     # By --replace.
-    renew: bool = False
+    renew: bool
 
 
 @frozen
@@ -47,11 +47,11 @@ class Edit:
     # The live parts, with the changes in them. The release is still the old one.
     parts: ServiceParts
     shape: Shape
-    fields: tuple[FieldChange, ...] = ()
+    fields: tuple[FieldChange, ...]
     # By field, a digest of both sides.
-    digests: Mapping[str, str] = field(factory=dict, repr=False)
-    verdict: Verdict = field(factory=Verdict)
-    bundle: str = ""
+    digests: Mapping[str, str] = field(repr=False)
+    verdict: Verdict
+    bundle: str
 
 
 def compare_service(
@@ -109,7 +109,7 @@ def compare_service(
         ends_workers = bool(sizing.shape and shrinks(running.cluster.shape, sizing.shape))
     in_place = service.rollout == IN_PLACE
     known_sizes, ray = Progress.of(live).deployments, ray_release(service)
-    verdict = judge(before, after, ClusterEdit(causes, ends_workers), in_place, known_sizes, ray)
+    verdict = judge(before, after, causes, ends_workers, in_place, known_sizes, ray)
     active = [each for each in clusters if each.name == live.service.active]
     if suspends:
         verdict = evolve(verdict, rollout=Rollout.OUTAGE, cause="it is suspended")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from typing import Any
 
-from attrs import evolve, field, fields, frozen
+from attrs import evolve, fields, frozen
 
 from rayinfra.capacity.usage import Use
 from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS
@@ -49,8 +49,7 @@ class ServiceChange(ObjectChange):
     # None if it is created, or only adopted.
     edit: Edit | None = None
     # The jobs whose outputs it takes, and that have yet to run.
-    unknown: frozenset[str] = field(factory=frozenset)
-
+    unknown: frozenset[str]
     pod_labels: Mapping[str, str]
 
     @property

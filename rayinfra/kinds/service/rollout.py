@@ -42,29 +42,23 @@ class Verdict:
     new_cluster: bool = False
 
 
-@frozen
-class ClusterEdit:
-    # What only a new cluster would pick up.
-    causes: Sequence[str] = ()
-    ends_workers: bool = False
-
-
 def judge(
     before: Tree,
     after: Tree,
-    cluster: ClusterEdit,
+    cluster_causes: Sequence[str],
+    ends_workers: bool,
     in_place: bool,
     known: Deployments,
-    ray: Release | None = None,
+    ray: Release | None,
 ) -> Verdict:
-    """`before` and `after` are Serve's config, by name."""
-    causes = [*cluster.causes, *_needing_a_new_serve(before, after, ray)]
+    """`before` and `after` are Serve's config, by name. `cluster_causes` take a new cluster."""
+    causes = [*cluster_causes, *_needing_a_new_serve(before, after, ray)]
     restarts = list(_restarts(before, after, known))
     names = [f"{name} of {app}" if name else f"all of {app}" for app, name in restarts]
     if causes:
         rollout = Rollout.OUTAGE if in_place else Rollout.NEW_CLUSTER
         return Verdict(rollout, f"{listing(causes)} cannot change in place", True)
-    if cluster.ends_workers or (restarts and not in_place):
+    if ends_workers or (restarts and not in_place):
         cause = f"it restarts {listing(names)}" if restarts else "it ends workers that run"
         return Verdict(Rollout.OUTAGE if in_place else Rollout.NEW_CLUSTER, cause, not in_place)
     down = [

@@ -48,7 +48,6 @@ from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.planning.changes import CREATES, REMOVES, Action, Planned
 from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.protocols import Body
-from rayinfra.resources.services import IN_PLACE
 from rayinfra.service_protocols import Release, RunsServices
 
 LAST_GOOD_FORMAT = 1
@@ -60,11 +59,11 @@ def standing(change: Planned) -> ResourceResult | None:
     return _result(change.address, live) if live and live.service_status else None
 
 
-def _result(address: str, service: Live, state: JobState = JobState.SUCCEEDED) -> ResourceResult:
+def _result(address: str, service: Live) -> ResourceResult:
     status = service.service
     return ResourceResult(
         address,
-        state,
+        JobState.SUCCEEDED,
         service.name,
         cluster_name=status.active or None,
         url=status.url or None,
@@ -135,8 +134,8 @@ def _update(step: Step, change: ServiceChange, declared: Declared) -> Live:
     if edit:
         _require_as_planned(change, edit)
     if not edit or not (edit.digests or edit.verdict.new_cluster):
-        if not progress.deployments:
-            progress = _with_deployments(step, progress, clusters)
+        if not progress.deployments and clusters and (answer := _answer(step, clusters[0])):
+            progress = evolve(progress, deployments=health.deployments(answer))
         return backend.annotate(live, {**marks, **progress.marks()})
     parts = edit.parts
     version = digest([live.uid, live.generation], 10)
@@ -175,11 +174,6 @@ def _answer(step: Step, cluster: Live) -> health.Answer:
         return {}
 
 
-def _with_deployments(step: Step, progress: Progress, clusters: list[Live]) -> Progress:
-    answer = _answer(step, clusters[0]) if clusters else {}
-    return evolve(progress, deployments=health.deployments(answer)) if answer else progress
-
-
 def _has_come_up(step: Step, service: Live, clusters: list[Live]) -> bool:
     """Whether a version that nobody waited for is healthy by now."""
     dialect = step.backend.dialect
@@ -211,9 +205,8 @@ def _resize(step: Step, service: Live) -> None:
 
 
 def _see_through(step: Step, change: ServiceChange, written: Live) -> Live:
-    service = change.declared.service
     try:
-        _, answer = until_serving(step, written, service.rollout == IN_PLACE, service.start_timeout)
+        answer = until_serving(step, written, change.declared.service)
     except Unhealthy as failure:
         raise StepFailed(f"{failure}\n{_undo(step, change, written)}") from None
     return _settle(step, written, answer)
@@ -249,7 +242,7 @@ def _undo(step: Step, change: ServiceChange, written: Live) -> str:
         back = retry_conflicts(lambda: _put_back(step, written, good))
         _resize(step, back)
     try:
-        _, answer = until_serving(step, back, service.rollout == IN_PLACE, service.start_timeout)
+        answer = until_serving(step, back, service)
     except Unhealthy as failure:
         return f"The last good version was put back, but is not healthy either: {failure}"
     finally:

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Sequence
+from functools import partial
 
 from rayinfra.applying.results import StepFailed
 from rayinfra.applying.step import Step, Wait
@@ -13,7 +14,8 @@ from rayinfra.lifecycle.errors import Gone, NoHead, Unanswered
 from rayinfra.lifecycle.live import CLUSTER, SERVICE, Live
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.protocols import Obstacle
-from rayinfra.resources.units import Duration, seconds
+from rayinfra.resources.services import IN_PLACE, Service
+from rayinfra.resources.units import seconds
 
 # Routes and endpoints follow a moment after the status does.
 _HEALTHY_POLLS, _POLL_SECONDS = 3, 1
@@ -42,15 +44,14 @@ def reread(step: Step, written: Live) -> Live:
     return live
 
 
-def until_serving(
-    step: Step, written: Live, in_place: bool, timeout: Duration | None
-) -> tuple[Live, Answer]:
-    dialect, limit = step.backend.dialect, seconds(step.settings.wait_timeout or timeout)
+def until_serving(step: Step, written: Live, declared: Service) -> Answer:
+    dialect = step.backend.dialect
+    limit = seconds(step.settings.wait_timeout or declared.start_timeout)
     config, wait, healthy = services_of(dialect).split(written.body).config, Wait(step, "", None), 0
     while True:
         service = reread(step, written)
         clusters = own_clusters(step, service)
-        if in_place:  # the platform starts a cluster only when there is none
+        if declared.rollout == IN_PLACE:  # the platform starts a cluster only when there is none
             delete_clusters(step, outdated(dialect, service, clusters))
         cluster, status = current(dialect, service, clusters), service.service
         answer, found = _ask(step, cluster) if cluster else ({}, [])
@@ -66,7 +67,7 @@ def until_serving(
             found += step.backend.obstacles(cluster)
         healthy = healthy + 1 if ready else 0
         if healthy == _HEALTHY_POLLS:
-            return service, answer
+            return answer
         if fatal := [obstacle.message for obstacle in found if obstacle.fatal]:
             raise Unhealthy("\n".join(map(_quoted, fatal)))
         wait.check(Obstacle(health.gist(o.message)) for o in found)
@@ -105,4 +106,4 @@ def delete_clusters(step: Step, clusters: Sequence[Live]) -> None:
 
     for cluster in clusters:
         with step.writing():
-            retry_conflicts(lambda: attempt(cluster))  # noqa: B023
+            retry_conflicts(partial(attempt, cluster))
