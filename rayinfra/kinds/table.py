@@ -13,7 +13,7 @@ from rayinfra.kinds.cluster import status as cluster_status
 from rayinfra.kinds.cluster import steps as cluster_steps
 from rayinfra.kinds.existing_cluster import planning as existing
 from rayinfra.kinds.existing_cluster import status as existing_status
-from rayinfra.kinds.job import detaching
+from rayinfra.kinds.job import detaching, submitting
 from rayinfra.kinds.job import planning as job
 from rayinfra.kinds.job import status as job_status
 from rayinfra.kinds.job import steps as job_steps
@@ -93,7 +93,7 @@ _JOB = Kind[Job, NewRun | KeptRun, JobRemoval](
     Steps(
         (NewRun, KeptRun, JobRemoval),
         job_steps.build,
-        job_steps.tear_down,
+        submitting.tear_down,
         job_steps.standing,
         job_steps.prepare,
     ),

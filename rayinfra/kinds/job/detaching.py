@@ -7,7 +7,6 @@ from attrs import evolve
 
 from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.overtaking import RETRIES_NOTE, prerequisites
-from rayinfra.kinds.job.runs import Runs
 from rayinfra.lifecycle.live import RECORD, WAITING, JobState
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.waiting import Waiting, outcome_of
@@ -43,7 +42,7 @@ def with_waiting_runs(
 
     def overtaking(change: Planned) -> Planned:
         if isinstance(change, JobChange) and not isinstance(change, KeptRun):
-            change = _ending_its_wait(context, change, change.runs)
+            change = _ending_its_wait(context, change)
         shared = (
             change.action is Action.CREATE and not context.graph.contents[change.address].stamped
         )
@@ -58,7 +57,8 @@ def with_waiting_runs(
     return list(map(overtaking, changes))
 
 
-def _ending_its_wait(context: Context, change: Planned, runs: Runs) -> Planned:
+def _ending_its_wait(context: Context, change: JobChange) -> JobChange:
+    runs = change.runs
     if not (runs.waiting and runs.record and runs.outcome):
         return change
     # Jobs are read before records, so one that is being created is in no list yet.

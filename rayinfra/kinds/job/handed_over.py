@@ -10,8 +10,8 @@ from rayinfra.kinds.job.changes import RunChange
 from rayinfra.kinds.job.handing_over import delegating
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
-from rayinfra.lifecycle.live import JOB, RECORD, JobState, Live
-from rayinfra.lifecycle.records import Outcome, record_name, run_of
+from rayinfra.lifecycle.live import JOB, JobState
+from rayinfra.lifecycle.records import Outcome, run_of
 from rayinfra.lifecycle.waiting import outcome_of, withdraw
 from rayinfra.protocols import Obstacle
 
@@ -25,7 +25,7 @@ def follow(step: Step, change: RunChange) -> tuple[ResourceResult, Outcome]:
     followed: Outcome | None = None
     url, nudge_at = "", _FIRST_NUDGE
     for pauses in itertools.count():
-        record = _record(step)
+        record = waiting.record_of(step)
         if record is None or run_of(record).key != change.run.key:
             raise changed_meanwhile("another apply changed or removed it")
         outcome = outcome_of(record)
@@ -54,10 +54,6 @@ def follow(step: Step, change: RunChange) -> tuple[ResourceResult, Outcome]:
     return result, outcome
 
 
-def _record(step: Step) -> Live | None:
-    return step.backend.get(RECORD, record_name(step.stack, step.address))
-
-
 def _nudge(step: Step) -> list[str]:
     backend = delegating(step.backend)
     with step.holds.turn("advance"):
@@ -69,7 +65,7 @@ def _nudge(step: Step) -> list[str]:
 def cancel(step: Step) -> None:
     """See that nothing more of it starts. A job that exists by then is the caller's to stop."""
     wait = step.wait("its start to end", None)
-    while record := _record(step):
+    while record := waiting.record_of(step):
         with contextlib.suppress(Conflict, Gone):
             if withdraw(step.backend, record, "it was cancelled before it started"):
                 return

@@ -14,8 +14,8 @@ from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.lifecycle.attempts import next_attempt
 from rayinfra.lifecycle.errors import Gone
-from rayinfra.lifecycle.live import RECORD, JobState, Live
-from rayinfra.lifecycle.records import Outcome, record_name, remember, write_record
+from rayinfra.lifecycle.live import JobState, Live
+from rayinfra.lifecycle.records import Outcome, remember, write_record
 from rayinfra.lifecycle.store import retry_conflicts
 from rayinfra.lifecycle.supervising import keep_word
 from rayinfra.lifecycle.waiting import outcome_of
@@ -30,10 +30,6 @@ def prepare(step: Step, change: JobChange) -> None:
     """Its files may well be edited before its turn comes."""
     if isinstance(change, NewRun) and not step.settings.no_wait:
         change.zipped()
-
-
-def tear_down(step: Step, change: JobChange) -> None:
-    submitting.remove(step, change, forget=change.action is Action.DELETE)
 
 
 def build(step: Step, change: NewRun | KeptRun) -> None:
@@ -125,7 +121,7 @@ def _update(step: Step, change: KeptRun) -> Live | None:
     backend = step.backend
 
     def restamp_record() -> None:
-        record = backend.get(RECORD, record_name(step.stack, change.address))
+        record = waiting.record_of(step)
         if record and (outcome := Outcome.of_record(record)).name == change.name:
             with contextlib.suppress(Gone):
                 write_record(backend, change.stamp, outcome, record, change.record_marks)

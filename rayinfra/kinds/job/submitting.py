@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from typing import Any
 
 from attrs import evolve
 
@@ -15,22 +16,24 @@ from rayinfra.kinds.busy_check import require_idle
 from rayinfra.kinds.cluster.steps import until_ready
 from rayinfra.kinds.job import inputs
 from rayinfra.kinds.job.changes import JobChange, RunChange
-from rayinfra.kinds.job.outputs import with_outputs
-from rayinfra.kinds.job.waiting import until_settled
+from rayinfra.kinds.job.waiting import record_of, until_settled
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle import history, stopping
 from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, WHY, JobState, Live
-from rayinfra.lifecycle.records import Outcome, record_name, remember, run_of
+from rayinfra.lifecycle.records import Outcome, remember, run_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.starting import start
 from rayinfra.lifecycle.store import Store, retry_conflicts
 from rayinfra.lifecycle.supervising import as_known, keep_word
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.lifecycle.waking import awake
+from rayinfra.planning.changes import Action
 from rayinfra.planning.plan import busy_error
 from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster
+from rayinfra.resources.jobs import Job
+from rayinfra.resources.outputs import filled, references
 
 
 def end_runs(step: Step, runs: Sequence[Live]) -> list[Live]:
@@ -134,16 +137,14 @@ def _create(
             return None
         if change.swept and backend.reaper:
             backend.reaper.admit(cluster.name, cluster.body)
-    job = evolve(job, env=with_outputs(backend, step.stack, job.env))
+    job = evolve(job, env=_env_with_outputs(step, job))
     submission = evolve(change.submission, name=stamp.name)
     if cluster:
         submission = evolve(submission, cluster_name=cluster.name, cluster_body=cluster.body)
     if change.code:
         size = bookkeeping.store_code(step, submission.bundle, change.zipped)
         submission = evolve(submission, bundle_size=size)
-    record = (
-        None if stamp.ephemeral else backend.get(RECORD, record_name(stamp.stack, stamp.address))
-    )
+    record = None if stamp.ephemeral else record_of(step)
     if record and (stored := Waiting.of(record)) and stored.key == change.run.key:
         return Outcome(stamp.name, JobState.WAITING)
     require_unchanged(change, stamp, record)
@@ -185,6 +186,15 @@ def _create(
     return admission.created(step, rendered, started)
 
 
+def _env_with_outputs(step: Step, job: Job) -> Any:
+    """With the values of the runs that it has waited for."""
+    known = {}
+    for address in {output.address for output in references(job.env)}:
+        record = record_of(step.at(address))
+        known[address] = Outcome.of_record(record).outputs if record else None
+    return filled(job.env, known)
+
+
 def _give_back(store: Store, earlier: Live, stamp: Stamp) -> None:
     """A run that was refused has not displaced the success before it."""
 
@@ -218,9 +228,9 @@ def require_unchanged(change: RunChange, stamp: Stamp, record: Live | None) -> N
         raise changed_meanwhile("another apply submitted it")
 
 
-def remove(step: Step, change: JobChange, forget: bool) -> None:
-    """Delete a job's runs. With `forget`, its record goes too, last, so a rerun finds the rest."""
-    backend = step.backend
+def tear_down(step: Step, change: JobChange) -> None:
+    """Delete a job's runs. A deleted job's record goes too, last, so a rerun finds the rest."""
+    backend, forget = step.backend, change.action is Action.DELETE
     end_runs(step, change.runs.jobs)
     with step.writing():
         for planned in change.runs.jobs:
@@ -232,7 +242,7 @@ def remove(step: Step, change: JobChange, forget: bool) -> None:
         named_object.see_gone(step, run)
 
     def delete_record() -> None:
-        record = backend.get(RECORD, record_name(step.stack, step.address))
+        record = record_of(step)
         known = [run_of(live).order for live in (*change.runs.jobs, change.runs.record) if live]
         if record and run_of(record).order > max(known):
             raise changed_meanwhile("another apply submitted it")

@@ -49,8 +49,12 @@ def note_status(step: Step, job: Live) -> None:
     step.report(job_result(step.address, Outcome.of_job(job), job.job.dashboard_url))
 
 
+def record_of(step: Step) -> Live | None:
+    return step.backend.get(RECORD, record_name(step.stack, step.address))
+
+
 def recorded(step: Step, name: str) -> Outcome | None:
-    record = step.backend.get(RECORD, record_name(step.stack, step.address))
+    record = record_of(step)
     outcome = Outcome.of_record(record) if record else None
     return outcome if outcome and outcome.name == name and outcome.state.finished else None
 
