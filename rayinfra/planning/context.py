@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -121,9 +121,9 @@ class Context:
     def removal_reason(self) -> str:
         return "" if self.options.destroy else "it is no longer declared"
 
-    def refuse_if_protected(self, address: str, stored: Sequence[Stamp | Claim], what: str) -> None:
+    def refuse_if_protected(self, address: str, stored: Stamp | Claim, what: str) -> None:
         declared = self.graph.resources.get(address)
-        if any(each.prevent_destroy for each in stored) or (declared and declared.prevent_destroy):
+        if stored.prevent_destroy or (declared and declared.prevent_destroy):
             raise PlanError(
                 f"{address} has prevent_destroy, but this plan would {what}. To allow that, first "
                 "apply it as it was declared, but with prevent_destroy=False. To keep it, run "

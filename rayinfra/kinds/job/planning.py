@@ -82,16 +82,11 @@ def plan(context: Context, job: Job) -> NewRun | KeptRun:
         notes=notes,
         swept=swept,
         uses={on: seconds(job.start_timeout) or START_SECONDS} if on else {},
-        job=job,
         rendered=rendered,
         stamp=stamp,
         submission=submission,
-        code=code,
         ignored=ignored,
-        zipped=context.zipped(job.address),
-        cluster_needs=_cluster_needs(context, job),
-        upstream=_awaited(context, job),
-        declaration=partial(overtaking.declaration, context, job),
+        **_declared(context, job),
         **_ending(context, runs),
     )
 
@@ -106,12 +101,6 @@ def _with_former(context: Context, job: Job, own: list[Live]) -> Iterator[list[L
         # Of two records, the first counts, and the outcome may be in either.
         recorded = mine.record and Outcome.of_record(mine.record).state.finished
         yield [*own, *former] if recorded or not earlier.record else [*former, *own]
-
-
-def _awaited(context: Context, job: Job) -> dict[str, str]:
-    """With the jobs that it waits for only by way of another resource."""
-    needs = map(context.planned.get, overtaking.prerequisites(context, job.address))
-    return {need.address: need.run.key for need in needs if isinstance(need, RunChange)}
 
 
 def _next_run(
@@ -129,36 +118,36 @@ def _next_run(
         lifted = changed == [_PART_NAMES["depends_on"]] and not job.prevent_destroy
         if state not in (*UNSTARTED, JobState.FAILED, JobState.STOPPED) and not lifted:
             context.refuse_if_protected(
-                job.address, [stamp_of(runs.latest)], f"run it again ({reason})"
+                job.address, stamp_of(runs.latest), f"run it again ({reason})"
             )
         return replace(first, serial=previous.serial + 1), reason
     again = replace(first, serial=previous.serial, attempt=previous.attempt + 1)
     if first.parts != previous.parts:  # in what is ignored: a run is stamped with what it runs
         again = replace(again, serial=previous.serial + 1)
+    unspent = replace(again, attempt=previous.attempt)
     if state is JobState.NOT_STARTED:
-        return replace(
-            again, attempt=previous.attempt
-        ), "an earlier submission left neither a job nor an outcome"
+        return unspent, "an earlier submission left neither a job nor an outcome"
     if state is JobState.SKIPPED:
-        return replace(again, attempt=previous.attempt), f"it was skipped ({outcome.message})"
+        return unspent, f"it was skipped ({outcome.message})"
     if state is JobState.WAITING and runs.waiting:
         why = overtaking.why_overtaken(context, job, runs.waiting)
-        attempt = previous.attempt + (outcome.ended_at is not None)  # it waits to be retried
-        return (replace(again, attempt=attempt) if why else None), why
-    if not state.finished and runs.job and _loses_its_cluster(context, runs.job):
-        context.refuse_if_protected(job.address, [stamp_of(runs.job)], "take its cluster away")
-        return again, "the cluster that it runs on is deleted"
-    if not state.finished and runs.job and (volume := _loses_its_volume(context, runs.job)):
-        context.refuse_if_protected(job.address, [stamp_of(runs.job)], "take its volume away")
-        return again, f"it mounts {volume}, which is replaced"
+        run = unspent if outcome.ended_at is None else again  # else it waits to be retried
+        return (run if why else None), why
+    if not state.finished and runs.job:
+        cluster = context.snapshot.find(CLUSTER, runs.job.job.cluster)
+        if cluster and _is_deleted(context, cluster):
+            context.refuse_if_protected(job.address, stamp_of(runs.job), "take its cluster away")
+            return again, "the cluster that it runs on is deleted"
+        if volume := replaced_volume(context, runs.job, cluster):
+            context.refuse_if_protected(job.address, stamp_of(runs.job), "take its volume away")
+            return again, f"it mounts {volume}, which is replaced"
     if not state.finished or state is JobState.SUCCEEDED or outcome.name in context.options.awaited:
         return None, ""
     return again, "its last run failed" if state is JobState.FAILED else "its last run was stopped"
 
 
-def _loses_its_cluster(context: Context, job: Live) -> bool:
-    cluster = context.snapshot.find(CLUSTER, job.job.cluster)
-    if cluster is None or not context.owns(cluster):
+def _is_deleted(context: Context, cluster: Live) -> bool:
+    if not context.owns(cluster):
         return False
     address = stamp_of(cluster).address
     if address not in context.graph.resources:
@@ -170,10 +159,6 @@ def _is_taken(context: Context, job: Job, run: Run) -> bool:
     """A job that was forgotten keeps its name."""
     taken = context.snapshot.find(JOB, job_name(context.stack, job.name, run))
     return taken is not None and not context.owns(taken)
-
-
-def _loses_its_volume(context: Context, job: Live) -> str | None:
-    return replaced_volume(context, job, context.snapshot.find(CLUSTER, job.job.cluster))
 
 
 def _require_cluster(context: Context, job: Job) -> None:
@@ -244,7 +229,7 @@ def _keep(
 ) -> KeptRun:
     """The run stands. Its policies can still change."""
     assert runs.latest and runs.outcome
-    old: Stamp = stamp_of(runs.latest)
+    old = stamp_of(runs.latest)
     live = runs.job if runs.job and not runs.job.deleting else None
     submission, rendered, stamp, swept = _render(context, job, run_of(runs.latest), runs.job)
     notes: tuple[str, ...] = ()
@@ -283,21 +268,16 @@ def _keep(
         swept=bool(runs.waiting and not state.finished)
         or (swept and live is not None and bool(diff.fields or _awaits_a_rule(context, live))),
         runs=runs,
-        job=job,
         rendered=rendered,
         stamp=stamp,
         submission=submission,
-        code=context.code.get(job.address),
         ignored=ignored,
-        zipped=context.zipped(job.address),
-        cluster_needs=_cluster_needs(context, job),
-        upstream=_awaited(context, job),
-        declaration=partial(overtaking.declaration, context, job),
         diff=diff,
         busy=stopped_by(live, stamp, now) if live and diff.fields else (),
         guards=own_cluster if live and own_cluster and ends_cluster(live, stamp, now) else None,
         record_marks=compared.marks,
         moves_from=former_address(job) if moves else None,
+        **_declared(context, job),
     )
 
 
@@ -306,9 +286,19 @@ def _awaits_a_rule(context: Context, job: Live) -> bool:
     return not job.job.state.finished or bool(expiry.outstanding(job, cluster))
 
 
-def _cluster_needs(context: Context, job: Job) -> tuple[str, ...]:
-    shared = job.cluster if isinstance(job.cluster, SharedCluster) else None
-    return context.graph.stored_needs(shared.address) if shared else ()
+def _declared(context: Context, job: Job) -> dict[str, Any]:
+    """The fields of a `RunChange` that are the same whichever run it is about."""
+    graph, shared = context.graph, job.cluster if isinstance(job.cluster, SharedCluster) else None
+    # With the jobs that it waits for only by way of another resource.
+    needs = map(context.planned.get, overtaking.prerequisites(context, job.address))
+    return {
+        "job": job,
+        "code": context.code.get(job.address),
+        "zipped": context.zipped(job.address),
+        "cluster_needs": graph.stored_needs(shared.address) if shared else (),
+        "upstream": {need.address: need.run.key for need in needs if isinstance(need, RunChange)},
+        "declaration": partial(overtaking.declaration, context, job),
+    }
 
 
 def _own_cluster(context: Context, job: Live | None) -> Live | None:
@@ -347,7 +337,7 @@ def _stays(context: Context, address: str) -> bool:
 def plan_removals(context: Context, address: str) -> Iterator[JobRemoval]:
     runs = Runs.of([] if _stays(context, address) else context.owned.get(address, []))
     if runs.latest and runs.outcome:
-        context.refuse_if_protected(address, [stamp_of(runs.latest)], "delete it")
+        context.refuse_if_protected(address, stamp_of(runs.latest), "delete it")
         reason = context.removal_reason if runs.jobs else "only the record of its run is left"
         if address in context.graph.dormant and not context.options.destroy:
             reason = "its run at apply goes, as only a schedule runs it now"

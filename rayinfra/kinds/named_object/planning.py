@@ -121,7 +121,7 @@ def decide(context: Context, change: C, adopt: bool) -> C:
     if diff.restarts or volume or address in context.options.replace:
         reason = f"it mounts {volume}, which is replaced" if volume else "--replace"
         reason = f"{_listing(diff.restarts)} cannot change in place" if diff.restarts else reason
-        context.refuse_if_protected(address, [old], f"replace it ({reason})")
+        context.refuse_if_protected(address, old, f"replace it ({reason})")
         guards = _cluster_behind(context, live)
         return written(Action.REPLACE, reason, guards=guards, before=shape, after=rendered.shape)
     if diff.fields:
@@ -173,7 +173,7 @@ def plan_removals(context: Context, objects: Iterable[Live]) -> Iterator[ObjectR
         if planned and planned.live and planned.live.uid == live.uid:
             continue
         if not live.deleting:
-            context.refuse_if_protected(stamp.address, [stamp], "delete it")
+            context.refuse_if_protected(stamp.address, stamp, "delete it")
         running = None if live.deleting else _cluster_behind(context, live)
         yield ObjectRemoval(
             stamp.address,

@@ -215,7 +215,7 @@ def plan_removals(context: Context, address: str) -> Iterator[ScheduleRemoval]:
     live = record_at(context, address)
     if live is None or isinstance(context.planned.get(address), ScheduleChange):
         return
-    context.refuse_if_protected(address, [stamp_of(live)], "delete it")
+    context.refuse_if_protected(address, stamp_of(live), "delete it")
     stored = Stored.of(live)
     yield ScheduleRemoval(
         address,

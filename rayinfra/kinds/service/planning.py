@@ -229,7 +229,7 @@ def _update(context: Context, change: ServiceChange, live: Live) -> ServiceChang
     diff, stamp = with_policies(Diff(edit.fields), change.stamp, old, change.ignored)
     change = evolve(change, stamp=stamp, edit=edit, needed=old.depends_on)
     if verdict.rollout is Rollout.OUTAGE and (verdict.new_cluster or change.declared.renew):
-        context.refuse_if_protected(change.address, [old], f"delete its cluster ({verdict.cause})")
+        context.refuse_if_protected(change.address, old, f"delete its cluster ({verdict.cause})")
     if diff.fields or verdict != Verdict():
         own = list(named_object.clusters_of(live, clusters))
         return evolve(

@@ -283,7 +283,7 @@ def plan_removals(context: Context, address: str) -> Iterable[SharedChange]:
     for live, claim in context.claims.get(address, ()):
         if kept and live.name.startswith(kept):
             continue
-        context.refuse_if_protected(address, [claim], "release it")
+        context.refuse_if_protected(address, claim, "release it")
         others = _others(context, live)
         fate = f"{', '.join(others)} still use it" if others else "it is left to expire"
         cause = "its spec changed; " if keep else ""
