@@ -143,8 +143,7 @@ def _work(
     for record in backend.waiting() if isinstance(backend, Delegating) else ():
         # Those of the stack itself are withdrawn first.
         owner, waiting = record.stamp, Waiting.of(record)
-        if owner and waiting and owner.stack != stack and list(reference) in waiting.refers:
-            work += [f"{owner.address} of stack {owner.stack} {verb} it, and is waiting"] * (
-                not waiting.started
-            )
+        needs_it = waiting and not waiting.started and list(reference) in waiting.refers
+        if owner and owner.stack != stack and needs_it:
+            work.append(f"{owner.address} of stack {owner.stack} {verb} it, and is waiting")
     return work

@@ -63,19 +63,15 @@ def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str]
 def with_namesakes(
     backend: Backend, snapshot: Snapshot, changes: Iterable[Planned]
 ) -> Snapshot | None:
-    """The snapshot to plan again from, if this one lacks a job that matters."""
-    taken = _namesakes(backend, snapshot, changes)
-    objects = {**snapshot.objects, JOB: {**snapshot.objects[JOB], **taken}}
-    return evolve(snapshot, objects=objects) if taken else None
-
-
-def _namesakes(backend: Backend, snapshot: Snapshot, changes: Iterable[Planned]) -> dict[str, Live]:
-    """A snapshot has only the stack's jobs. One that was forgotten may have a new run's name."""
-    names = {c.name for c in changes if c.is_run and c.action in CREATES} - {*snapshot.objects[JOB]}
+    """The snapshot to plan again from, if a job that was forgotten has a new run's name."""
+    own = snapshot.objects[JOB]
+    names = {c.name for c in changes if c.is_run and c.action in CREATES} - {*own}
     if len(names) > _MOST_READ_BY_NAME:
-        return _by_name(job for job in backend.list(JOB) if job.name in names)
-    with ThreadPoolExecutor(8) as pool:
-        return _by_name(filter(None, pool.map(partial(backend.get, JOB), names)))
+        taken = _by_name(job for job in backend.list(JOB) if job.name in names)
+    else:
+        with ThreadPoolExecutor(8) as pool:
+            taken = _by_name(filter(None, pool.map(partial(backend.get, JOB), names)))
+    return evolve(snapshot, objects={**snapshot.objects, JOB: {**own, **taken}}) if taken else None
 
 
 def remarks(backend: Backend, context: Context) -> Sequence[str]:

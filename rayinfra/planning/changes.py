@@ -11,6 +11,7 @@ from rayinfra.capacity.usage import Use
 from rayinfra.lifecycle.live import Live, Shape
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.diff import FieldChange
+from rayinfra.planning.expiry_rules import SIDES
 from rayinfra.protocols import Body, Dialect
 
 
@@ -139,6 +140,6 @@ def policies(stamp: Stamp) -> dict[str, Any]:
     """When something goes and what protects it, as data. Durations are in seconds."""
     names = ["prevent_destroy", *(("timeout", "start_timeout") if stamp.run else ())]
     found = {name: getattr(stamp, name) for name in (*names, "ttl", "idle_ttl", "force_ttl")}
-    for side in ("on_success", "on_failure") if stamp.run else ():
+    for side in SIDES if stamp.run else ():
         found[side] = [{"delete": s.target, "after": s.after} for s in getattr(stamp, side)]
     return found

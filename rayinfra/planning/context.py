@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -88,13 +89,10 @@ class Context:
             if all(live.uid != other.uid for other in owned):
                 owned.append(live)
         elif not live.stamp.stack and not live.deleting:
-            try:
-                claims: Iterable[Claim] = Claims.of(live).claims
-            except RayInfraError:
-                claims = ()  # it is not reused either, and goes on expiring as it is
-            for claim in claims:
-                if claim.stack == self.stack:
-                    self.claims[claim.address].append((live, claim))
+            with suppress(RayInfraError):  # it is not reused either, and goes on expiring as it is
+                for claim in Claims.of(live).claims:
+                    if claim.stack == self.stack:
+                        self.claims[claim.address].append((live, claim))
 
     def owns(self, live: Live) -> bool:
         stamp = live.stamp

@@ -15,23 +15,16 @@ from rayinfra.planning import body_trees
 from rayinfra.planning.admission import Declared
 from rayinfra.planning.admitted import Admitted
 from rayinfra.planning.body_trees import Difference
-from rayinfra.planning.expiry_rules import describe_stages
+from rayinfra.planning.expiry_rules import SIDES, describe_stages
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Body, Dialect, Effect, Field, Path, Rendered
 
 SENSITIVE = "(sensitive value)"
 _SIZES = {"replicas": "replicas", "min_replicas": "minimum", "max_replicas": "maximum"}
-_POLICIES = {
-    "depends_on": "depends_on",
-    "prevent_destroy": "prevent_destroy",
-    "ttl": "ttl",
-    "idle_ttl": "idle_ttl",
-    "force_ttl": "force_ttl",
-    "on_success": "deletion.on_success",
-    "on_failure": "deletion.on_failure",
-    "timeout": "timeout",
-    "start_timeout": "start_timeout",
-}
+_POLICIES = (
+    *("depends_on", "prevent_destroy", "ttl", "idle_ttl", "force_ttl"),
+    *(*SIDES, "timeout", "start_timeout"),
+)
 
 
 @frozen
@@ -189,12 +182,13 @@ def shrinks(before: Shape, after: Shape) -> bool:
 
 
 def with_policies(
-    diff: Diff, stamp: Stamp, old: Stamp, ignored: Ignored, only: Sequence[str] = tuple(_POLICIES)
+    diff: Diff, stamp: Stamp, old: Stamp, ignored: Ignored, only: Sequence[str] = _POLICIES
 ) -> tuple[Diff, Stamp]:
     """Add the changes of the stamp itself, and keep in it what is to be ignored."""
     changes = {}
     for policy in only:
-        name, before, after = _POLICIES[policy], getattr(old, policy), getattr(stamp, policy)
+        name = f"deletion.{policy}" if policy in SIDES else policy
+        before, after = getattr(old, policy), getattr(stamp, policy)
         if before == after:
             continue
         if policy != "prevent_destroy" and ignored.covers(name.split(".")):
@@ -208,7 +202,7 @@ def with_policies(
 
 
 def _policy(policy: str, value: Any) -> Any:
-    if policy.startswith("on_"):
+    if policy in SIDES:
         return describe_stages(value)
     if isinstance(value, tuple):
         return list(value)

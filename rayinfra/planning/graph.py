@@ -60,7 +60,7 @@ class Graph:
         self._drawn = [(a, then) for a, later in _turned(self.order).items() for then in later]
         # By a resource that `defers`: the work that it runs later, each after what it needs.
         self.deferred = {a: self._defer(a) for a in found if self.contents[a].defers}
-        self._later = _turned(self.order)
+        self.dependents = _turned(self.order)
         applied = self.with_dependencies(self.listed) if self.deferred else found
         # The work that no apply runs.
         self.dormant = frozenset(address for address in found if address not in applied)
@@ -113,9 +113,6 @@ class Graph:
 
     def with_dependencies(self, addresses: Iterable[str]) -> set[str]:
         return reachable(self._upwards, addresses)
-
-    def dependents(self, address: str) -> Iterator[str]:
-        return iter(self._later[address])
 
     def stored_needs(self, address: str) -> tuple[str, ...]:
         """What to stamp. The needs of what has no stamp go to its dependents."""

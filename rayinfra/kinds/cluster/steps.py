@@ -35,7 +35,7 @@ def standing(change: Planned) -> ResourceResult | None:
 
 
 def build(step: Step, change: ClusterChange) -> None:
-    live, after, ticket = change.live, change.after, None
+    live, before, after, ticket = change.live, change.before, change.after, None
     if change.swept:
         if step.backend.reaper:
             step.backend.reaper.admit(change.name, change.rendered.body)
@@ -48,24 +48,19 @@ def build(step: Step, change: ClusterChange) -> None:
         ticket = ticket and step.holds.keep(ticket)
     else:
         if change.action is Action.UPDATE:
-            live = _update(step, change, live)
+            if before and after and (gone := [g for g in before.workers if g not in after.workers]):
+                _empty_groups(step, change, live, gone)
+            live = named_object.update(step, change, live)
         if ticket and (step.users or change.wait):
             step.holds.take(ticket)
         else:
             ticket = None
-    resized = after is not None and (after != change.before or change.action is not Action.UPDATE)
+    resized = after is not None and (after != before or change.action is not Action.UPDATE)
     if (resized or change.wait) and not step.settings.no_wait:
         live = until_ready(step, live, bool(after and after.suspended))
     step.report(cluster_result(step.address, live))
     if ticket:
         step.holds.reserve(step.address, ticket, step.users)
-
-
-def _update(step: Step, change: ClusterChange, live: Live) -> Live:
-    before, after = change.before, change.after
-    if before and after and (removed := [g for g in before.workers if g not in after.workers]):
-        _empty_groups(step, change, live, removed)
-    return named_object.update(step, change, live)
 
 
 def _empty_groups(step: Step, change: ClusterChange, planned: Live, groups: Sequence[str]) -> None:

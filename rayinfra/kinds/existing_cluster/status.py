@@ -8,9 +8,7 @@ from rayinfra.status import ResourceStatus, View
 
 def describe(view: View, address: str) -> list[ResourceStatus]:
     context, resource = view.context, view.context.graph.resources.get(address)
-    live = (
-        context.snapshot.find(CLUSTER, resource.name)
-        if isinstance(resource, ExistingCluster)
-        else None
-    )
+    if not isinstance(resource, ExistingCluster):
+        return []
+    live = context.snapshot.find(CLUSTER, resource.name)
     return [of_cluster(view, address, live)] if live and not context.owns(live) else []

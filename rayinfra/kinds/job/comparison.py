@@ -98,11 +98,8 @@ def _is_same(
             return True  # the very cluster, with another owner
         if known is None:
             return spellings[0] == _live_images(context, ran_on)
-        spellings += (
-            [_live_images(context, job.cluster.name)]
-            if isinstance(job.cluster, ExistingCluster)
-            else []
-        )
+        if isinstance(job.cluster, ExistingCluster):
+            spellings.append(_live_images(context, job.cluster.name))
     elif name == _DEPENDS_ON and _only_lost_dependencies(runs, upstream, former):
         return True
     elif any(address != old for address, old in former.items()):

@@ -30,13 +30,9 @@ def with_waiting_runs(
     left_out = defaultdict(list)
     for record in context.snapshot.all(RECORD):
         unplanned = WAITING in record.marks and stamp_of(record).address not in planned
-        if unplanned and outcome_of(record).state is JobState.WAITING:
-            waiting = Waiting.of(record)
-            refers = (
-                (address_of_reference((kind, name)) for kind, name in waiting.refers)
-                if waiting
-                else ()
-            )
+        waiting = Waiting.of(record) if unplanned else None
+        if waiting and outcome_of(record).state is JobState.WAITING:
+            refers = (address_of_reference((kind, name)) for kind, name in waiting.refers)
             for need in {*stamp_of(record).depends_on, *refers}:
                 left_out[need].append(record)
 

@@ -7,10 +7,7 @@ from typing import Any
 
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.hashing import env_identity, said
-from rayinfra.resources.clusters import (
-    ClusterSpec,
-    ExistingCluster,
-)
+from rayinfra.resources.clusters import ClusterSpec, ExistingCluster
 from rayinfra.resources.code import Code
 from rayinfra.resources.jobs import Job, local_folder, without_local_code
 from rayinfra.resources.pods import Node

@@ -63,11 +63,8 @@ def end_runs(step: Step, runs: Sequence[Live]) -> list[Live]:
 
 def delete_runs(step: Step, runs: Sequence[Live]) -> None:
     for run in runs:
-        cluster = (
-            step.backend.get(CLUSTER, run.job.cluster)
-            if run.job.own_shape and run.job.cluster
-            else None
-        )
+        has_own = run.job.own_shape and run.job.cluster
+        cluster = step.backend.get(CLUSTER, run.job.cluster) if has_own else None
         if cluster and cluster.controller == run.uid and not cluster.deleting:
             require_idle(step, cluster)
         named_object.delete(step, run)

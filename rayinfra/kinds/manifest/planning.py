@@ -32,7 +32,7 @@ def plan(context: Context, manifest: Manifest) -> ObjectChange:
     change = named_object.decide(context, declared, manifest.adopt)
     if change.action is not Action.CREATE:
         fields = (each for field in change.fields for each in _spelt_out(context, change, field))
-        return evolve(change, fields=tuple(fields)) if change.fields else change
+        return evolve(change, fields=tuple(fields))
     return evolve(change, summary=summaries.of_fields(change.attributes(context.dialect)))
 
 
@@ -44,9 +44,8 @@ def _spelt_out(context: Context, change: ObjectChange, field: FieldChange) -> li
     before, after = (
         serve_config.by_name(split(o.body).config) for o in (change.live, change.rendered)
     )
-    return [serve_config.field_change(*each) for each in serve_config.changes(before, after)] or [
-        field
-    ]
+    found = [serve_config.field_change(*each) for each in serve_config.changes(before, after)]
+    return found or [field]
 
 
 def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:

@@ -1,6 +1,7 @@
 """Creating, updating and deleting one object, safely beside other writers."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Protocol
 
 from rayinfra.applying import admission, bookkeeping
@@ -51,15 +52,10 @@ def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str
             step.until_gone(live)
         elif live and live.marks.get(STAMP) != stamp:
             raise changed_meanwhile("someone else created it")
-        elif live and not _is_as_declared(step, change, live):
-            raise changed_meanwhile("another apply created it")
+        elif live and compare(backend.dialect, rendered, live, change.ignored).fields:
+            raise changed_meanwhile("another apply created it")  # a stamp holds no values
         elif live:  # made by a request whose response was lost, or by an equal apply
             return admission.recover(step, rendered, live)
-
-
-def _is_as_declared(step: Step, change: ObjectChange, live: Live) -> bool:
-    """A stamp holds no values, so equal stamps do not show it."""
-    return not compare(step.backend.dialect, change.rendered, live, change.ignored).fields
 
 
 def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
@@ -111,10 +107,8 @@ def delete(step: Step, planned: Live) -> None:
             for cluster in clusters_of(live, step.backend.list(CLUSTER)):
                 require_idle(step, cluster)
         in_use.require_unused(step, planned, live)
-        try:
+        with suppress(Gone):
             step.backend.delete(live)
-        except Gone:
-            return
 
     with step.writing():
         retry_conflicts(attempt)

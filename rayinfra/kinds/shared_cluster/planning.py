@@ -74,7 +74,7 @@ class Acquisition(SharedChange):
         claimed = {live.name for live, _ in context.claims.get(self.address, ())}
         if self.action is Action.NO_OP and self.name not in claimed:
             return ()
-        users = (context.planned.get(a) for a in context.graph.dependents(self.address))
+        users = (context.planned.get(a) for a in context.graph.dependents[self.address])
         jobs = [change.address for change in users if change and self.address in change.uses]
         return [pool_use(context, self.cluster, jobs)]
 
@@ -171,10 +171,12 @@ def claim_for(stack: str, cluster: SharedCluster, needs: tuple[str, ...], now: f
     return Claim(stack, cluster.address, idle_ttl, now, cluster.prevent_destroy, needs)
 
 
+def _slots_now(context: Context, cluster: SharedCluster) -> tuple[list[Slot], list[str]]:
+    return slots(cluster, context.stack, context.dialect, partial(context.snapshot.find, CLUSTER))
+
+
 def first_slot(context: Context, cluster: SharedCluster) -> tuple[Slot, list[str]]:
-    found, notes = slots(
-        cluster, context.stack, context.dialect, lambda n: context.snapshot.find(CLUSTER, n)
-    )
+    found, notes = _slots_now(context, cluster)
     # With none left, a plan that starts nothing on it can still be made.
     found = found or slots(cluster, context.stack, context.dialect, lambda _: None)[0]
     return next((slot for slot in found if slot.warm), found[0]), notes
@@ -182,9 +184,7 @@ def first_slot(context: Context, cluster: SharedCluster) -> tuple[Slot, list[str
 
 def pool_use(context: Context, cluster: SharedCluster, jobs: Collection[str]) -> Use:
     """It has as many clusters at the start as those jobs can keep busy at once."""
-    pool, _ = slots(
-        cluster, context.stack, context.dialect, partial(context.snapshot.find, CLUSTER)
-    )
+    pool, _ = _slots_now(context, cluster)
     warm = [slot.warm for slot in pool if slot.warm]
     cold = [slot.rendered for slot in pool if not slot.warm]
     busy = heaviest_moment(dict.fromkeys(jobs, Decimal(1)), context.graph.needs, len(pool))
@@ -195,7 +195,7 @@ def pool_use(context: Context, cluster: SharedCluster, jobs: Collection[str]) ->
 def _wanted(context: Context, address: str) -> tuple[bool, bool]:
     """Whether it is wanted for itself, and whether a job has to run on it."""
     graph = context.graph
-    planned = (context.planned[a] for a in graph.dependents(address) if a in context.planned)
+    planned = (context.planned[a] for a in graph.dependents[address] if a in context.planned)
     new = [change for change in planned if change.action in CREATES]
     named = (address_of(need) for c in new for need in graph.resources[c.address].depends_on)
     direct = address in graph.listed or address in context.options.target or address in named
