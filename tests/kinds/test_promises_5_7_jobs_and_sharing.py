@@ -145,3 +145,10 @@ def test_promise_7_a_claims_policy_changes_in_place_and_protects_it(world):
     assert len(world.names("cluster")) == 1
     with pytest.raises(PlanError, match="prevent_destroy"):
         world.plan(destroy=True)
+
+
+def test_promise_7_creating_a_shared_cluster_cancels_no_run_that_waits_for_it(world):
+    waiting, other = job("waiting", on=pool()), job("other", on=pool())
+    world.stack(waiting).apply(detach=True)
+    world.apply(waiting, other, target=other)
+    assert world.stack(waiting, other).status()[waiting].state == "waiting"

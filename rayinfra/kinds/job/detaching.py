@@ -39,9 +39,7 @@ def with_waiting_runs(
     def overtaking(change: Planned) -> Planned:
         if isinstance(change, JobChange) and not isinstance(change, KeptRun):
             change = _ending_its_wait(context, change)
-        shared = (
-            change.action is Action.CREATE and not context.graph.contents[change.address].stamped
-        )
+        shared = change.action is Action.CREATE and context.graph.contents[change.address].shared
         records = () if change.action in _UNCHANGING or shared else left_out.get(change.address, ())
         if not records:
             return change
