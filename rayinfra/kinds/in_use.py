@@ -39,6 +39,7 @@ def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -
     clusters, ending = list(context.snapshot.all(CLUSTER)), {r for c in changes for r in c.ends}
     named = {address: reference_to(live, context.home) for address, live in doomed.items()}
     jobs = backend.list(JOB) if any(named.values()) else ()
+    awaited = {c.address for c in changes if c.is_run and c.wait}
 
     def reviewed(change: Planned) -> Planned:
         live, busy, notes = change.live, [*change.busy], [*change.notes]
@@ -56,7 +57,7 @@ def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -
         if doomed.get(change.address) is live and not live.deleting:
             if reference := named[change.address]:
                 users = [c for c in clusters if _uses(backend, c, reference)]
-                busy += _work(backend, reference, users, jobs, context.stack, ending)
+                busy += _work(backend, reference, users, jobs, context.stack, ending, awaited)
                 notes += [
                     f"the shared cluster {cluster.name} mounts it, and is deleted first"
                     for cluster in users
@@ -129,7 +130,9 @@ def _work(
     jobs: Sequence[Live],
     stack: str,
     ending: Collection[str],
+    awaited: Collection[str] = (),
 ) -> list[str]:
+    """Of the stack's own waiting runs, all but the `awaited` ones are withdrawn first."""
     verb = "mounts" if reference[0] == CLAIM else "uses"
     work, covered = [], set()
     for cluster in clusters:
@@ -141,9 +144,8 @@ def _work(
         if unfinished and _uses(backend, job, reference):
             work.append(f"job {job.name} {verb} it, and is {job.job.state}")
     for record in backend.waiting() if isinstance(backend, Delegating) else ():
-        # Those of the stack itself are withdrawn first.
         owner, waiting = record.stamp, Waiting.of(record)
         needs_it = waiting and not waiting.started and list(reference) in waiting.refers
-        if owner and owner.stack != stack and needs_it:
+        if owner and needs_it and (owner.stack != stack or owner.address in awaited):
             work.append(f"{owner.address} of stack {owner.stack} {verb} it, and is waiting")
     return work

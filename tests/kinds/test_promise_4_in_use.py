@@ -269,3 +269,12 @@ def test_run_uses_a_stacks_volume_and_its_shared_cluster_and_removes_neither(wor
 def test_a_volume_that_cannot_work_is_refused(world, declare, said):
     with pytest.raises(DeclarationError, match=said):
         world.stack(declare(Volume("data", "1Gi", path="/data")))
+
+
+def test_what_a_waiting_run_of_the_same_stack_refers_to_is_busy(world):
+    work = job(on=spec(head=HEADS[0][1]))
+    world.stack(work, config("x"), config("kept")).apply(detach=True)
+    with pytest.raises(BusyError, match=r"configmap.x: job.j of stack demo uses it, and is wait"):
+        world.stack(work, config("kept")).apply(detach=True)
+    world.apply(config("kept"))  # its run is withdrawn first
+    assert world.names("v1/ConfigMap") == ["kept"]
