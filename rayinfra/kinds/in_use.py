@@ -30,14 +30,17 @@ from rayinfra.resources.references import Reference, address_of_reference, found
 
 def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:
     """Say who uses what is to be deleted or replaced, and delete it after what refers to it."""
-    doomed = {
-        c.address: c.live for c in changes if c.live and c.tears_down and "kind" in c.live.body
-    }
-    doomed = {a: live for a, live in doomed.items() if live.kind not in (CLUSTER, JOB)}
+    doomed = [
+        (c.address, c.live)
+        for c in changes
+        if c.live and c.tears_down and "kind" in c.live.body and c.live.kind not in (CLUSTER, JOB)
+    ]
     if not doomed:
         return list(changes)
     clusters, ending = list(context.snapshot.all(CLUSTER)), {r for c in changes for r in c.ends}
-    named = {address: reference_to(live, context.home) for address, live in doomed.items()}
+    # By uid: an address can have two objects, as while one moves to another namespace.
+    named = {live.uid: reference_to(live, context.home) for _, live in doomed}
+    leaving = {address for address, _ in doomed}
     jobs = backend.list(JOB) if any(named.values()) else ()
     awaited = {c.address for c in changes if c.is_run and c.wait}
 
@@ -49,13 +52,13 @@ def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -
             address_of_reference,
             (*references_of(backend.dialect, live.body), *foundations(live.body)),
         )
-        going = [address for address in needs if address in doomed and address != change.address]
+        going = [address for address in needs if address in leaving and address != change.address]
         if change.is_run and change.wait:
             notes += [
                 f"it keeps {address}, which it started with, until it ends" for address in going
             ]
-        if doomed.get(change.address) is live and not live.deleting:
-            if reference := named[change.address]:
+        if live.uid in named and not live.deleting:
+            if reference := named[live.uid]:
                 users = [c for c in clusters if _uses(backend, c, reference)]
                 busy += _work(backend, reference, users, jobs, context.stack, ending, awaited)
                 notes += [

@@ -1,5 +1,7 @@
 """What unfinished work refers to, or what holds data, is busy. References order the graph."""
 
+from dataclasses import replace
+
 import pytest
 
 from rayinfra import (
@@ -278,3 +280,17 @@ def test_what_a_waiting_run_of_the_same_stack_refers_to_is_busy(world):
         world.stack(work, config("kept")).apply(detach=True)
     world.apply(config("kept"))  # its run is withdrawn first
     assert world.names("v1/ConfigMap") == ["kept"]
+
+
+def test_data_takes_force_while_its_namesake_elsewhere_is_still_being_deleted(kuberay):
+    def claim(**more):
+        return manifest("PersistentVolumeClaim", "x", {"metadata": {"name": "x", **more}})
+
+    kuberay.apply(claim(namespace="other"), config())
+    key = f"{CLAIM}@other", "x"
+    lingering = replace(kuberay.rows[key], deleting=True)
+    kuberay.on_request = lambda *_: kuberay.rows.setdefault(key, lingering)
+    kuberay.stack(claim(), config()).apply(no_wait=True, force=True)
+    bind(kuberay, "x")
+    with pytest.raises(BusyError, match="would lose data"):
+        kuberay.stack(config()).apply(no_wait=True)
