@@ -17,7 +17,7 @@ from rayinfra import (
 )
 from rayinfra.kinds.service import health
 from rayinfra.kinds.service.progress import Progress
-from rayinfra.lifecycle.live import SERVICE, ServiceStatus
+from rayinfra.lifecycle.live import JOB, SERVICE, JobState, ServiceStatus
 from rayinfra_kuberay.store.objects import shape_of
 from rayinfra_local import services as local_services
 from rayinfra_local import specs
@@ -236,3 +236,17 @@ def test_an_older_ray_shows_its_config_by_repeating_it():
     answer = {"applications": {"default": {"deployed_app_config": repeated}}}
     assert health.has_config(answer, {"applications": [app], "config_id": "x"})
     assert not health.has_config(answer, {"applications": [{"import_path": "a:b"}]})
+
+
+@pytest.mark.parametrize("edit", [{"labels": {"a": "b"}}, {"name": "fit", "moved_from": "train"}])
+def test_an_output_stays_known_while_its_job_is_only_updated(world, edit):
+    def declared(name="train", **arguments):
+        train = Job(name, "true", ClusterSpec(IMAGE), outputs=["model"], **arguments)
+        return service(env={"M": train.output("model")}, rollout="in_place")
+
+    world.outcome = JobState.RUNNING
+    world.stack(declared()).apply(no_wait=True)
+    world.finish(world.names(JOB)[0], outputs={"model": "m"})
+    world.apply(declared(), no_wait=True)
+    assert entry(world.plan(declared(**edit)))["rollout"] == "none"
+    world.apply(declared(**edit), no_wait=True)

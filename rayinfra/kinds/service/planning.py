@@ -10,6 +10,7 @@ from attrs import evolve, fields, frozen
 
 from rayinfra.capacity.usage import Use
 from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS
+from rayinfra.kinds.job.changes import KeptRun
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
 from rayinfra.kinds.service import serve_config, wording
@@ -25,8 +26,8 @@ from rayinfra.kinds.service.progress import Progress, is_service, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout, Verdict
 from rayinfra.lifecycle import outputs
 from rayinfra.lifecycle.attachments import attachment_marks
-from rayinfra.lifecycle.live import BUNDLE, CLUSTER, RECORD, ROLLOUT, SERVICE, STAMP, Live
-from rayinfra.lifecycle.records import record_name, stamp_of
+from rayinfra.lifecycle.live import BUNDLE, CLUSTER, ROLLOUT, SERVICE, STAMP, Live
+from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.changes import CREATES, Action
 from rayinfra.planning.context import Context
@@ -172,11 +173,14 @@ def plan(context: Context, service: Service) -> ServiceChange:
     services, live = services_of(dialect), context.snapshot.find(SERVICE, service.name)
     running = live if live and live.service_status and not live.deleting else None
     code, taken = context.code.get(address), outputs_taken(service)
-    unknown = frozenset(job for job in taken if context.planned[job].builds(used=False))
+    # The records of the runs that have succeeded, and stand.
+    records = {
+        job: run.runs.record
+        for job in taken
+        if isinstance(run := context.planned[job], KeptRun) and not (run.wait or run.unrecorded)
+    }
     values = {
-        job: dict.fromkeys(keys, UNKNOWN)
-        if job in unknown
-        else recorded_outputs(context.snapshot.find(RECORD, record_name(context.stack, job)))
+        job: recorded_outputs(records[job]) if job in records else dict.fromkeys(keys, UNKNOWN)
         for job, keys in taken.items()
     }
     rendered = render(dialect, service, code is not None, values, running)
@@ -194,7 +198,7 @@ def plan(context: Context, service: Service) -> ServiceChange:
         ignored=ignored,
         declared=Declared(service, rendered, ignored, bundle, renew),
         zipped=cache(partial(_with_top_file, context.zipped(address))),
-        unknown=unknown,
+        unknown=frozenset(taken.keys() - records.keys()),
         pod_labels=context.graph.pod_labels(address),
     )
     change = _update(context, change, running) if running else _create(context, change)
