@@ -60,11 +60,11 @@ def _never(step: Step, change: Planned) -> None:
     raise AssertionError(f"{change.address} has no such step")
 
 
-# Jobs come after all that they could run on. A shared cluster depends on whether they run.
-_JOBS, _AFTER_JOBS = 1, 2
+# Jobs come after all that they could run on. A shared cluster depends on what is to use it.
+_JOBS, _AFTER_JOBS, _LAST = 1, 2, 3
 
 _SHARED_CLUSTER = Kind[SharedCluster, shared.Acquisition, shared.SharedChange](
-    Planning(SharedCluster, shared.plan, shared.plan_removals, _AFTER_JOBS, replaceable=False),
+    Planning(SharedCluster, shared.plan, shared.plan_removals, _LAST, replaceable=False),
     Steps(
         (shared.Acquisition, shared.SharedChange),
         shared_steps.build,

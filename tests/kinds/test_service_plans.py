@@ -13,11 +13,12 @@ from rayinfra import (
     Job,
     SecretRef,
     Service,
+    SharedCluster,
     WorkerGroup,
 )
 from rayinfra.kinds.service import health
 from rayinfra.kinds.service.progress import Progress
-from rayinfra.lifecycle.live import JOB, SERVICE, JobState, ServiceStatus
+from rayinfra.lifecycle.live import CLUSTER, JOB, SERVICE, JobState, ServiceStatus
 from rayinfra_kuberay.store.objects import shape_of
 from rayinfra_local import services as local_services
 from rayinfra_local import specs
@@ -250,3 +251,8 @@ def test_an_output_stays_known_while_its_job_is_only_updated(world, edit):
     world.apply(declared(), no_wait=True)
     assert entry(world.plan(declared(**edit)))["rollout"] == "none"
     world.apply(declared(**edit), no_wait=True)
+
+
+def test_a_shared_cluster_that_it_depends_on_is_acquired(world):
+    world.apply(service(depends_on=[SharedCluster("pool", SPEC)]), no_wait=True)
+    assert len(world.names(CLUSTER)) == 1
