@@ -11,6 +11,7 @@ from rayinfra import (
     SharedCluster,
     Submitter,
 )
+from rayinfra.lifecycle.claims import Claims
 from tests.planning.declare import NEW_IMAGE, actions, cluster, config, fixed, job, spec
 
 
@@ -152,3 +153,19 @@ def test_promise_7_creating_a_shared_cluster_cancels_no_run_that_waits_for_it(wo
     world.stack(waiting).apply(detach=True)
     world.apply(waiting, other, target=other)
     assert world.stack(waiting, other).status()[waiting].state == "waiting"
+
+
+@pytest.mark.parametrize("runs_again", [False, True])
+def test_promise_7_a_claims_policy_changes_on_every_cluster_of_a_pool(world, runs_again):
+    def jobs(triggers=1, **policies):
+        on = pool(count=2, **policies)
+        return job("a", on=on, triggers=triggers), job("b", on=on)
+
+    world.outcome = JobState.RUNNING
+    world.stack(*jobs(prevent_destroy=True, idle_ttl="9h")).apply(no_wait=True, parallelism=1)
+    for name in world.names("job"):
+        world.finish(name)
+    world.outcome = JobState.SUCCEEDED
+    world.apply(*jobs(triggers=1 + runs_again, idle_ttl="1m"))
+    assert [Claims.of(each).idle_ttl for each in world.list("cluster")] == [60, 60]
+    world.stack().destroy()

@@ -212,7 +212,8 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
     needs = context.graph.stored_needs(cluster.address)
     wanted = claim_for(context.stack, cluster, needs, context.snapshot.now)
     held = Claims.of(live).find(context.stack, cluster.address) if live else None
-    fields = _claim_changes(held, wanted) if held else ()
+    stale = stale_claims(_slots_now(context, cluster)[0], wanted) if live else []
+    fields = _claim_changes(stale[0][1], wanted) if stale else ()
     status = live.cluster if live else None
     starting = bool(status and not (status.provisioned or status.ready or status.asleep))
 
@@ -254,6 +255,13 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
     return change(
         Action.CREATE, "the earlier one is still being deleted" if slot.live and not volume else ""
     )
+
+
+def stale_claims(pool: Iterable[Slot], wanted: Claim) -> list[tuple[Live, Claim]]:
+    """The clusters that the stack has claimed under other policies than it wants now."""
+    warm = (slot.warm for slot in pool if slot.warm)
+    held = ((live, Claims.of(live).find(wanted.stack, wanted.address)) for live in warm)
+    return [(live, claim) for live, claim in held if claim and _claim_changes(claim, wanted)]
 
 
 def _claim_changes(held: Claim, wanted: Claim) -> tuple[FieldChange, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rayinfra.applying import admission
 from rayinfra.applying.events import EventKind
@@ -21,6 +22,7 @@ from rayinfra.kinds.shared_cluster.planning import (
     no_slot,
     shared_stamp,
     slots,
+    stale_claims,
 )
 from rayinfra.lifecycle.activity import activity, known_activity
 from rayinfra.lifecycle.claims import Claims
@@ -56,6 +58,9 @@ def acquire(
             backend.reaper.admit(rendered.name, rendered.body)
         ticket = Ticket(rendered.name, purpose, is_session)
         claim = claim_for(step.stack, shared, needs, backend.now())
+        for other, held in stale_claims((each for each in usable if each is not slot), claim):
+            with contextlib.suppress(Gone):
+                holds.write(other, Claims.of(other).claimed(replace(claim, at=held.at)).marks())
         marks = holds.marks(Claims.of(slot.live) if slot.live else Claims(), ticket, claim)
         if slot.live is None:
             stamp = shared_stamp(shared, backend.dialect, rendered)
