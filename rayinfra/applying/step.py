@@ -110,11 +110,16 @@ class Step:
         """Names are reused, so this waits for the uid."""
         wait = self.wait(f"{live.name} to go", DELETION_SECONDS)
         for current in self.tracker.follow(live):
-            held = [name for name in current.finalizers if name != "foregroundDeletion"]
             slow = wait.elapsed > _USUAL_DELETION_SECONDS
-            if held:
-                wait.causes = [f"it is held by the finalizer {', '.join(held)}"]
+            if held := held_up(current):
+                wait.causes = [held]
             wait.check(map(Obstacle, wait.causes) if held and slow else ())
+
+
+def held_up(live: Live) -> str:
+    """What an object's deletion waits for, other than its own children."""
+    held = [name for name in live.finalizers if name != "foregroundDeletion"]
+    return f"it is held by the finalizer {', '.join(held)}" if held else ""
 
 
 class Wait:

@@ -8,14 +8,13 @@ import queue
 import threading
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Generic, TypeVar
+from typing import TYPE_CHECKING
 
 from rayinfra.planning.graph import reachable
+from rayinfra.planning.order import Phase
 
 if TYPE_CHECKING:
     import networkx as nx
-
-S = TypeVar("S")
 
 
 class Ending(Enum):
@@ -27,25 +26,25 @@ class Ending(Enum):
     NOT_STARTED = auto()
 
 
-class WorkerPool(Generic[S]):
+class WorkerPool:
     """`priority` is None for a step with nothing to do. Of the others, the lowest goes first."""
 
     def __init__(
         self,
-        steps: nx.DiGraph[S],
-        perform: Callable[[S], Ending],
-        priority: Callable[[S], int | None],
+        steps: nx.DiGraph[Phase],
+        perform: Callable[[Phase], Ending],
+        priority: Callable[[Phase], int | None],
         parallelism: int,
     ) -> None:
         self._steps, self._perform, self._priority = steps, perform, priority
         self._parallelism = parallelism
         self._waiting_for = dict(steps.in_degree())
-        self._ready: list[tuple[int, int, S]] = []
+        self._ready: list[tuple[int, int, Phase]] = []
         self._arrival = itertools.count()
-        self._todo: queue.SimpleQueue[S | None] = queue.SimpleQueue()
-        self._ended: queue.SimpleQueue[S] = queue.SimpleQueue()
+        self._todo: queue.SimpleQueue[Phase | None] = queue.SimpleQueue()
+        self._ended: queue.SimpleQueue[Phase] = queue.SimpleQueue()
         self._workers: list[threading.Thread] = []
-        self._endings: dict[S, Ending] = {}
+        self._endings: dict[Phase, Ending] = {}
 
     def run(self) -> None:
         """Start steps until none can start. Call `finish` next, even after an interruption."""
@@ -65,7 +64,7 @@ class WorkerPool(Generic[S]):
             if self._endings[step] is Ending.DONE:
                 self._release(self._unblocked(step))
 
-    def finish(self) -> dict[S, Ending]:
+    def finish(self) -> dict[Phase, Ending]:
         """Wait for the steps that have started, and say how each step ended."""
         # One more, for a worker that an interruption has kept off the list.
         for _ in range(len(self._workers) + 1):
@@ -87,12 +86,12 @@ class WorkerPool(Generic[S]):
             finally:
                 self._ended.put(step)
 
-    def _unblocked(self, step: S) -> list[S]:
+    def _unblocked(self, step: Phase) -> list[Phase]:
         for later in self._steps.successors(step):
             self._waiting_for[later] -= 1
         return [later for later in self._steps.successors(step) if not self._waiting_for[later]]
 
-    def _release(self, steps: list[S]) -> None:
+    def _release(self, steps: list[Phase]) -> None:
         for step in steps:  # grows, in place of a recursion
             priority = self._priority(step)
             if priority is None:

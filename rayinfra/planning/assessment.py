@@ -49,10 +49,8 @@ class Assessment:
         return any(part.new and part.demand.pods for part in self.changed.after)
 
     def refused(self) -> list[Live]:
-        found = (
-            p.source for p in (self.usage.before if self.room.quotas else ()) if p.demand.refused
-        )
-        return cast(list[Live], list(found))
+        parts = self.usage.before if self.room.quotas else ()
+        return [cast(Live, part.source) for part in parts if part.demand.refused]
 
     @cached_property
     def standing(self) -> Sequence[Part]:

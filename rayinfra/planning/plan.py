@@ -167,13 +167,8 @@ class Approval:
         digests = {}
         for change in basis.changes:
             if facts := change.fingerprint():
-                removal = change.action in REMOVES
-                key = (
-                    f"{change.address} ({change.action} {change.name})"
-                    if removal
-                    else change.address
-                )
-                digests[key] = digest([salt, facts], 24)
+                removal = f" ({change.action} {change.name})" if change.action in REMOVES else ""
+                digests[change.address + removal] = digest([salt, facts], 24)
         for _, name in basis.assessment.context.snapshot.unread:
             digests[f"secret.{name}{_UNREAD}"] = _declaration(plan, f"secret.{name}", salt)
         awaited = [c.name for c in basis.changes if c.is_run and c.wait]

@@ -55,17 +55,10 @@ def _resource_change(
     change: Planned, parts: Sequence[Part], assessment: Assessment
 ) -> dict[str, Any]:
     fields = {"name": change.name, **change.attributes(assessment.context.dialect)}
-    sides = {
-        side: {
-            name: value
-            for name, value in {
-                **fields,
-                **{c.name: getattr(c, side) for c in change.fields},
-            }.items()
-            if value is not None
-        }
-        for side in ("before", "after")
-    }
+    sides = {}
+    for side in ("before", "after"):
+        values = fields | {c.name: getattr(c, side) for c in change.fields}
+        sides[side] = {name: value for name, value in values.items() if value is not None}
     if change.is_run and change.live and change.action in (Action.REPLACE, Action.DELETE):
         sides["before"] = {"name": change.live.name}
     category, _, name = change.address.partition(".")

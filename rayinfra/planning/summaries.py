@@ -48,11 +48,9 @@ def of_fields(fields: Mapping[str, Any]) -> dict[str, str]:
     ranked = sorted(names, key=lambda name: (not _MAIN_FIELD.search(name), name.count(".")))
     main = set(ranked[:_MOST_FIELDS])
     lines = {name: _text(fields[name]) for name in names if name in main}
-    return (
-        {**lines, "...": plural(len(names) - len(main), "more field")}
-        if names[len(main) :]
-        else lines
-    )
+    if more := len(names) - len(main):
+        lines["..."] = plural(more, "more field")
+    return lines
 
 
 def _text(value: Any) -> str:

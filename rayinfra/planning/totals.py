@@ -94,12 +94,7 @@ def _fit(assessment: Assessment) -> Iterator[Styled]:
         if skipped:
             yield f"Fit: not checked against {skipped}.", "dim"
     for misfit in misfits[:_MOST_WARNINGS]:
-        yield (
-            f"Warning: {misfit.message}.",
-            "red" if misfit.cannot_start and misfit.enforced else "yellow",
-        )
-    if len(misfits) > _MOST_WARNINGS:
-        yield (
-            f"Warning: {len(misfits) - _MOST_WARNINGS} more misfits are in `plan --json`.",
-            "yellow",
-        )
+        colour = "red" if misfit.cannot_start and misfit.enforced else "yellow"
+        yield f"Warning: {misfit.message}.", colour
+    if more := len(misfits[_MOST_WARNINGS:]):
+        yield f"Warning: {more} more misfits are in `plan --json`.", "yellow"

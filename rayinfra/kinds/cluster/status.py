@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from rayinfra.applying.step import held_up
 from rayinfra.kinds.cluster.planning import idle_rule
 from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.activity import activity
@@ -26,11 +27,6 @@ def cluster_state(cluster: Live) -> str:
     return "ready" if status.ready else "degraded" if status.provisioned else "starting"
 
 
-def _held_up(cluster: Live) -> str:
-    held = [name for name in cluster.finalizers if name != "foregroundDeletion"]
-    return f"it is held by the finalizer {', '.join(held)}" if cluster.deleting and held else ""
-
-
 def of_cluster(view: View, address: str, cluster: Live) -> ResourceStatus:
     backend, jobs = view.backend, view.jobs
     seen, now = activity(backend, cluster, jobs), backend.now()
@@ -49,7 +45,8 @@ def of_cluster(view: View, address: str, cluster: Live) -> ResourceStatus:
         fields = {"expiry": f"goes once idle, after {format_time(cluster.created_at + stamp.ttl)}"}
     state = cluster_state(cluster)
     remarks = [
-        view.causes(cluster) if state in ("starting", "degraded") else _held_up(cluster),
+        view.causes(cluster) if state in ("starting", "degraded") else "",
+        held_up(cluster) if cluster.deleting else "",
         "Ray was not asked what runs there: that is forbidden" if seen.forbidden else "",
     ]
     return ResourceStatus(

@@ -1,7 +1,7 @@
 """Which keys of a job's env, runtime env and triggers differ from its last run's.
 
-A stamp has one digest for each of those parts, and the released version refuses further keys in
-it. So a run's record has a mark beside the stamp, with a short digest of each value.
+A stamp has one digest for each of those parts, and version 0.1 refuses further keys in it.
+So a run's record has a mark beside the stamp, with a short digest of each value.
 """
 
 from __future__ import annotations
@@ -40,7 +40,7 @@ def _digests(stack: str, job: Job) -> dict[str, str]:
 
 
 def marks(stamp: Stamp, job: Job) -> dict[str, str]:
-    """It names its run, since the released version leaves it on the record of a later one."""
+    """It names its run, since version 0.1 leaves it on the record of a later one."""
     assert stamp.run
     keys = _digests(stamp.stack, job)
     text = to_json({"format": INPUTS_FORMAT, "run": stamp.run.key, "keys": keys})
