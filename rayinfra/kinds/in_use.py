@@ -30,15 +30,19 @@ from rayinfra.resources.references import Reference, address_of_reference, found
 
 def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:
     """Say who uses what is to be deleted or replaced, and delete it after what refers to it."""
-    doomed = {
-        c.address: c.live for c in changes if c.live and c.tears_down and "kind" in c.live.body
-    }
-    doomed = {a: live for a, live in doomed.items() if live.kind not in (CLUSTER, JOB)}
+    doomed = [
+        (c.address, c.live)
+        for c in changes
+        if c.live and c.tears_down and "kind" in c.live.body and c.live.kind not in (CLUSTER, JOB)
+    ]
     if not doomed:
         return list(changes)
     clusters, ending = list(context.snapshot.all(CLUSTER)), {r for c in changes for r in c.ends}
-    named = {address: reference_to(live, context.home) for address, live in doomed.items()}
+    # By uid: an address can have two objects, as while one moves to another namespace.
+    named = {live.uid: reference_to(live, context.home) for _, live in doomed}
+    leaving = {address for address, _ in doomed}
     jobs = backend.list(JOB) if any(named.values()) else ()
+    awaited = {c.address for c in changes if c.is_run and c.wait}
 
     def reviewed(change: Planned) -> Planned:
         live, busy, notes = change.live, [*change.busy], [*change.notes]
@@ -48,15 +52,15 @@ def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -
             address_of_reference,
             (*references_of(backend.dialect, live.body), *foundations(live.body)),
         )
-        going = [address for address in needs if address in doomed and address != change.address]
+        going = [address for address in needs if address in leaving and address != change.address]
         if change.is_run and change.wait:
             notes += [
                 f"it keeps {address}, which it started with, until it ends" for address in going
             ]
-        if doomed.get(change.address) is live and not live.deleting:
-            if reference := named[change.address]:
+        if live.uid in named and not live.deleting:
+            if reference := named[live.uid]:
                 users = [c for c in clusters if _uses(backend, c, reference)]
-                busy += _work(backend, reference, users, jobs, context.stack, ending)
+                busy += _work(backend, reference, users, jobs, context.stack, ending, awaited)
                 notes += [
                     f"the shared cluster {cluster.name} mounts it, and is deleted first"
                     for cluster in users
@@ -129,7 +133,9 @@ def _work(
     jobs: Sequence[Live],
     stack: str,
     ending: Collection[str],
+    awaited: Collection[str] = (),
 ) -> list[str]:
+    """Of the stack's own waiting runs, all but the `awaited` ones are withdrawn first."""
     verb = "mounts" if reference[0] == CLAIM else "uses"
     work, covered = [], set()
     for cluster in clusters:
@@ -141,10 +147,8 @@ def _work(
         if unfinished and _uses(backend, job, reference):
             work.append(f"job {job.name} {verb} it, and is {job.job.state}")
     for record in backend.waiting() if isinstance(backend, Delegating) else ():
-        # Those of the stack itself are withdrawn first.
         owner, waiting = record.stamp, Waiting.of(record)
-        if owner and waiting and owner.stack != stack and list(reference) in waiting.refers:
-            work += [f"{owner.address} of stack {owner.stack} {verb} it, and is waiting"] * (
-                not waiting.started
-            )
+        needs_it = waiting and not waiting.started and list(reference) in waiting.refers
+        if owner and needs_it and (owner.stack != stack or owner.address in awaited):
+            work.append(f"{owner.address} of stack {owner.stack} {verb} it, and is waiting")
     return work

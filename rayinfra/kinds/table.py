@@ -13,7 +13,7 @@ from rayinfra.kinds.cluster import status as cluster_status
 from rayinfra.kinds.cluster import steps as cluster_steps
 from rayinfra.kinds.existing_cluster import planning as existing
 from rayinfra.kinds.existing_cluster import status as existing_status
-from rayinfra.kinds.job import detaching
+from rayinfra.kinds.job import detaching, submitting
 from rayinfra.kinds.job import planning as job
 from rayinfra.kinds.job import status as job_status
 from rayinfra.kinds.job import steps as job_steps
@@ -60,11 +60,11 @@ def _never(step: Step, change: Planned) -> None:
     raise AssertionError(f"{change.address} has no such step")
 
 
-# Jobs come after all that they could run on. A shared cluster depends on whether they run.
-_JOBS, _AFTER_JOBS = 1, 2
+# Jobs come after all that they could run on. A shared cluster depends on what is to use it.
+_JOBS, _AFTER_JOBS, _LAST = 1, 2, 3
 
 _SHARED_CLUSTER = Kind[SharedCluster, shared.Acquisition, shared.SharedChange](
-    Planning(SharedCluster, shared.plan, shared.plan_removals, _AFTER_JOBS, replaceable=False),
+    Planning(SharedCluster, shared.plan, shared.plan_removals, _LAST, replaceable=False),
     Steps(
         (shared.Acquisition, shared.SharedChange),
         shared_steps.build,
@@ -93,7 +93,7 @@ _JOB = Kind[Job, NewRun | KeptRun, JobRemoval](
     Steps(
         (NewRun, KeptRun, JobRemoval),
         job_steps.build,
-        job_steps.tear_down,
+        submitting.tear_down,
         job_steps.standing,
         job_steps.prepare,
     ),

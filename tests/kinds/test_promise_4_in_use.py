@@ -1,5 +1,7 @@
 """What unfinished work refers to, or what holds data, is busy. References order the graph."""
 
+from dataclasses import replace
+
 import pytest
 
 from rayinfra import (
@@ -269,3 +271,26 @@ def test_run_uses_a_stacks_volume_and_its_shared_cluster_and_removes_neither(wor
 def test_a_volume_that_cannot_work_is_refused(world, declare, said):
     with pytest.raises(DeclarationError, match=said):
         world.stack(declare(Volume("data", "1Gi", path="/data")))
+
+
+def test_what_a_waiting_run_of_the_same_stack_refers_to_is_busy(world):
+    work = job(on=spec(head=HEADS[0][1]))
+    world.stack(work, config("x"), config("kept")).apply(detach=True)
+    with pytest.raises(BusyError, match=r"configmap.x: job.j of stack demo uses it, and is wait"):
+        world.stack(work, config("kept")).apply(detach=True)
+    world.apply(config("kept"))  # its run is withdrawn first
+    assert world.names("v1/ConfigMap") == ["kept"]
+
+
+def test_data_takes_force_while_its_namesake_elsewhere_is_still_being_deleted(kuberay):
+    def claim(**more):
+        return manifest("PersistentVolumeClaim", "x", {"metadata": {"name": "x", **more}})
+
+    kuberay.apply(claim(namespace="other"), config())
+    key = f"{CLAIM}@other", "x"
+    lingering = replace(kuberay.rows[key], deleting=True)
+    kuberay.on_request = lambda *_: kuberay.rows.setdefault(key, lingering)
+    kuberay.stack(claim(), config()).apply(no_wait=True, force=True)
+    bind(kuberay, "x")
+    with pytest.raises(BusyError, match="would lose data"):
+        kuberay.stack(config()).apply(no_wait=True)

@@ -11,6 +11,7 @@ from rayinfra import (
     SharedCluster,
     Submitter,
 )
+from rayinfra.lifecycle.claims import Claims
 from tests.planning.declare import NEW_IMAGE, actions, cluster, config, fixed, job, spec
 
 
@@ -145,3 +146,26 @@ def test_promise_7_a_claims_policy_changes_in_place_and_protects_it(world):
     assert len(world.names("cluster")) == 1
     with pytest.raises(PlanError, match="prevent_destroy"):
         world.plan(destroy=True)
+
+
+def test_promise_7_creating_a_shared_cluster_cancels_no_run_that_waits_for_it(world):
+    waiting, other = job("waiting", on=pool()), job("other", on=pool())
+    world.stack(waiting).apply(detach=True)
+    world.apply(waiting, other, target=other)
+    assert world.stack(waiting, other).status()[waiting].state == "waiting"
+
+
+@pytest.mark.parametrize("runs_again", [False, True])
+def test_promise_7_a_claims_policy_changes_on_every_cluster_of_a_pool(world, runs_again):
+    def jobs(triggers=1, **policies):
+        on = pool(count=2, **policies)
+        return job("a", on=on, triggers=triggers), job("b", on=on)
+
+    world.outcome = JobState.RUNNING
+    world.stack(*jobs(prevent_destroy=True, idle_ttl="9h")).apply(no_wait=True, parallelism=1)
+    for name in world.names("job"):
+        world.finish(name)
+    world.outcome = JobState.SUCCEEDED
+    world.apply(*jobs(triggers=1 + runs_again, idle_ttl="1m"))
+    assert [Claims.of(each).idle_ttl for each in world.list("cluster")] == [60, 60]
+    world.stack().destroy()

@@ -7,7 +7,6 @@ from attrs import evolve
 
 from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.overtaking import RETRIES_NOTE, prerequisites
-from rayinfra.kinds.job.runs import Runs
 from rayinfra.lifecycle.live import RECORD, WAITING, JobState
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.waiting import Waiting, outcome_of
@@ -31,22 +30,16 @@ def with_waiting_runs(
     left_out = defaultdict(list)
     for record in context.snapshot.all(RECORD):
         unplanned = WAITING in record.marks and stamp_of(record).address not in planned
-        if unplanned and outcome_of(record).state is JobState.WAITING:
-            waiting = Waiting.of(record)
-            refers = (
-                (address_of_reference((kind, name)) for kind, name in waiting.refers)
-                if waiting
-                else ()
-            )
+        waiting = Waiting.of(record) if unplanned else None
+        if waiting and outcome_of(record).state is JobState.WAITING:
+            refers = (address_of_reference((kind, name)) for kind, name in waiting.refers)
             for need in {*stamp_of(record).depends_on, *refers}:
                 left_out[need].append(record)
 
     def overtaking(change: Planned) -> Planned:
         if isinstance(change, JobChange) and not isinstance(change, KeptRun):
-            change = _ending_its_wait(context, change, change.runs)
-        shared = (
-            change.action is Action.CREATE and not context.graph.contents[change.address].stamped
-        )
+            change = _ending_its_wait(context, change)
+        shared = change.action is Action.CREATE and context.graph.contents[change.address].shared
         records = () if change.action in _UNCHANGING or shared else left_out.get(change.address, ())
         if not records:
             return change
@@ -58,7 +51,8 @@ def with_waiting_runs(
     return list(map(overtaking, changes))
 
 
-def _ending_its_wait(context: Context, change: Planned, runs: Runs) -> Planned:
+def _ending_its_wait(context: Context, change: JobChange) -> JobChange:
+    runs = change.runs
     if not (runs.waiting and runs.record and runs.outcome):
         return change
     # Jobs are read before records, so one that is being created is in no list yet.
