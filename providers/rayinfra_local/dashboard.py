@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from rayinfra.provider import Gone, NoHead, Unanswered
+from rayinfra.provider import Gone, NoHead, Unanswered, dashboard_headers
 from rayinfra_local.database import Database, Row
 from rayinfra_local.statuses import ClusterState, Node
 
@@ -40,8 +40,7 @@ class Dashboard:
         """The JSON answer; None for a 404. `body` is bytes, or else data to send as JSON."""
         import http.client
 
-        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        headers["User-Agent"] = "rayinfra"  # without one, Ray 2.46 answers 500
+        headers = dashboard_headers(self.token)
         if body is not None and not isinstance(body, bytes):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         connection = http.client.HTTPConnection(self.head.dashboard, timeout=timeout)

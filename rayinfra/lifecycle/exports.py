@@ -5,6 +5,7 @@ In the reaper's pod, this is all of that module.
 
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.clock import format_duration, format_time, parse_time
+from rayinfra.lifecycle.dashboard import dashboard_headers
 from rayinfra.lifecycle.errors import (
     Conflict,
     Forbidden,
@@ -55,7 +56,7 @@ __all__ = [
     "TEMPLATE_PREFIX", "UNFINISHED_IN_RAY", "WAITING", "WORKERS", "ClusterStatus", "Conflict",
     "Forbidden", "Gone", "Group", "JobState", "JobStatus", "Journal", "Launcher", "Live", "NoHead",
     "ProviderError", "RayInfraError", "ServiceStatus", "Shape", "Stage", "Store", "Templates",
-    "Unanswered", "Unreachable", "Word", "advance", "awaits_sweep", "cause", "digest",
-    "format_duration", "format_time", "is_gpu", "needs_guard", "parse_quantity", "parse_time",
-    "retry_conflicts", "sweep", "tick_schedules", "verbatim", "with_env",
+    "Unanswered", "Unreachable", "Word", "advance", "awaits_sweep", "cause", "dashboard_headers",
+    "digest", "format_duration", "format_time", "is_gpu", "needs_guard", "parse_quantity",
+    "parse_time", "retry_conflicts", "sweep", "tick_schedules", "verbatim", "with_env",
 ]  # fmt: skip

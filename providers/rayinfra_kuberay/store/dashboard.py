@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayinfra.provider import Live, NoHead, Unanswered, parse_time
+from rayinfra.provider import Live, NoHead, Unanswered, dashboard_headers, parse_time
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for, status_of
 from rayinfra_kuberay.store.objects import (
     CLUSTER_LABEL,
@@ -46,8 +46,7 @@ def ask_directly(
     host: str, port: int, method: str, path: str, headers: Mapping[str, str]
 ) -> Response:
     connection = http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
-    # An older Ray fails without a user agent.
-    return exchange(connection, method, path, None, {"User-Agent": "rayinfra", **headers})
+    return exchange(connection, method, path, None, headers)
 
 
 class Dashboards:
@@ -102,8 +101,7 @@ class Dashboards:
 
     def _ask(self, cluster: Live, path: str, method: str) -> bytes | None:
         # The API server strips Authorization, so Ray takes the token from this header.
-        token = self.token(cluster)
-        headers = {"X-Ray-Authorization": f"Bearer {token}"} if token else {}
+        headers = dashboard_headers(self.token(cluster), "X-Ray-Authorization")
         routes = [self._by_proxy, self._by_detour] if self.detour else [self._by_proxy]
         failures = []
         for route in reversed(routes) if self._prefers_detour else routes:
@@ -122,6 +120,8 @@ class Dashboards:
         named = "dashboard" in (dig(cluster.body, "status", "endpoints") or ("dashboard",))
         port = "dashboard" if named else dashboard_port(cluster.body)
         proxy = f"{self._core}/services/{head_service(cluster.body)}:{port}/proxy"
+        # To the API server, its client gives its own name.
+        headers = {name: value for name, value in headers.items() if name != "User-Agent"}
         response = self._api.send_once(method, proxy + path, None, headers, _TIMEOUT)
         from_kubernetes = status_of(response)
         if from_kubernetes and response.status in (401, 403):
