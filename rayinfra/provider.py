@@ -15,8 +15,6 @@ from rayinfra.protocols import (
     Dialect,
     Effect,
     Field,
-    Measuring,
-    MonitoredReaper,
     Obstacle,
     Path,
     Provider,
@@ -24,7 +22,6 @@ from rayinfra.protocols import (
     ReaperHealth,
     Rendered,
     Submission,
-    Surveyor,
     Target,
 )
 from rayinfra.resources import checks
@@ -43,13 +40,7 @@ from rayinfra.resources.clusters import (
 from rayinfra.resources.declared import Declared
 from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
 from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import (
-    Job,
-    local_folder,
-    local_modules,
-    ray_runtime_env,
-    stages,
-)
+from rayinfra.resources.jobs import Job, local_folder, local_modules, ray_runtime_env, stages
 from rayinfra.resources.manifests import (
     CLAIM,
     CLAIM_KIND,
@@ -78,7 +69,7 @@ from rayinfra.resources.secret_fields import is_secret
 from rayinfra.resources.services import CODE_URI, IN_PLACE, Application, Service
 from rayinfra.resources.units import amount, seconds
 from rayinfra.resources.volumes import Volume, VolumeClaim, VolumePath, mounted
-from rayinfra.service_protocols import ABANDON, Release, ServiceDialect, ServiceParts
+from rayinfra.service_protocols import ABANDON, Release, ServiceParts
 from rayinfra.stack import Stack
 from rayinfra.yaml_text import to_yaml
 
@@ -91,12 +82,11 @@ __all__ = [
     "ClusterStatus", "Conflict", "Connection", "Container", "DeclarationError", "Declared",
     "DeleteCluster", "DeleteJob", "DeleteWorkers", "Deletion", "Demand", "Dialect", "Effect",
     "ExistingCluster", "Field", "Forbidden", "Gone", "Group", "Head", "Job", "JobState",
-    "JobStatus", "Journal", "Launcher", "Live", "Machine", "Manifest", "Measuring",
-    "MonitoredReaper", "NoHead", "Node", "Obstacle", "Path", "Phase", "Pod", "Pods", "Prices",
-    "Provider", "ProviderError", "Quota", "RayInfraError", "Reaper", "ReaperHealth", "Release",
-    "Rendered", "Requirement", "Resource", "Role", "Room", "Schedule", "SecretRef", "Service",
-    "ServiceDialect", "ServiceParts", "ServiceStatus", "Shape", "SharedCluster", "Stack", "Stage",
-    "Store", "Submission", "Submitter", "Surveyor", "Taint", "Target", "Templates", "Toleration",
+    "JobStatus", "Journal", "Live", "Machine", "Manifest", "NoHead", "Node", "Obstacle", "Path",
+    "Phase", "Pod", "Pods", "Prices", "Provider", "ProviderError", "Quota", "Reaper",
+    "ReaperHealth", "Release", "Rendered", "Requirement", "Resource", "Role", "Room", "Schedule",
+    "SecretRef", "Service", "ServiceParts", "ServiceStatus", "Shape", "SharedCluster", "Stack",
+    "Stage", "Store", "Submission", "Submitter", "Taint", "Target", "Templates", "Toleration",
     "Unanswered", "Unreachable", "Volume", "VolumeClaim", "VolumePath", "Word", "WorkerGroup",
     "added", "advance", "amount", "auth_mode", "autoscales", "awaits_sweep", "bounds", "cause",
     "check", "checks", "collecting", "dashboard_headers", "digest", "format_duration",
@@ -104,5 +94,5 @@ __all__ = [
     "manifest_body", "manifest_kind", "mounted", "needs_guard", "nodes", "optional",
     "parse_quantity", "parse_time", "ray_runtime_env", "ray_version", "read_amounts", "references",
     "retry_conflicts", "seconds", "secret_values", "sizes", "stages", "start_params", "sweep",
-    "tick_schedules", "to_yaml", "verbatim", "why_unread", "with_collector", "with_env",
+    "tick_schedules", "to_yaml", "why_unread", "with_collector", "with_env",
 ]  # fmt: skip
