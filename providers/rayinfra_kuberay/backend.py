@@ -42,7 +42,7 @@ from rayinfra_kuberay.permissions import Permission, require
 from rayinfra_kuberay.reaper import starts
 from rayinfra_kuberay.reaper.installer import Installer
 from rayinfra_kuberay.rendering import bundles
-from rayinfra_kuberay.store.api import Api, Object, slim
+from rayinfra_kuberay.store.api import Api, Object, group_path, slim
 from rayinfra_kuberay.store.bundle_parts import part_names
 from rayinfra_kuberay.store.job_census import job_census, jobs_of
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
@@ -76,23 +76,14 @@ class KubeRayBackend(KubernetesStore):
             home=self.namespace,
         )
         self._jobs = job_census(self)
-        self._pods = Mirror(client, self.api, f"{self.core}/pods", obstacles.pod_key, self._closed)
-        self._claim_events = Mirror(
-            client,
-            self.api,
-            f"{self.core}/events",
-            unbound_claims.event_key,
-            self._closed,
-            fieldSelector=unbound_claims.SELECTOR,
+        self._pods = self._mirror("pods", obstacles.pod_key)
+        self._warnings = self._mirror("events", obstacles.warning_key, fieldSelector="type=Warning")
+        self._claim_events = self._mirror(
+            "events", unbound_claims.event_key, fieldSelector=unbound_claims.SELECTOR
         )
-        self._warnings = Mirror(
-            client,
-            self.api,
-            f"{self.core}/events",
-            obstacles.warning_key,
-            self._closed,
-            fieldSelector="type=Warning",
-        )
+
+    def _mirror(self, plural: str, key: Callable[[Object], str | None], **query: str) -> Mirror:
+        return Mirror(self._client, self.api, f"{self.core}/{plural}", key, self._closed, **query)
 
     @cached_property
     def dialect(self) -> KubeRayDialect:
@@ -100,9 +91,8 @@ class KubeRayBackend(KubernetesStore):
         return evolve(dialect, documents=cache(self._openapi))
 
     def _openapi(self, api_version: str) -> Object:
-        group = "apis" if "/" in api_version else "api"
         try:
-            return self.api.call("GET", f"/openapi/v3/{group}/{api_version}")
+            return self.api.call("GET", f"/openapi/v3{group_path(api_version)}")
         except (Gone, Forbidden):
             return {}
 

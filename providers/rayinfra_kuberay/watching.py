@@ -6,11 +6,10 @@ import json
 import threading
 import time
 from collections.abc import Callable, Sequence
-from urllib.parse import urlencode
 
 from rayinfra.provider import ProviderError, Unreachable
 from rayinfra_kuberay.client import Client
-from rayinfra_kuberay.store.api import Api, Expired, Object, Unavailable, slim
+from rayinfra_kuberay.store.api import Api, Expired, Object, Unavailable, slim, watch_path
 
 OnChange = Callable[[Sequence[Object], Sequence[Object]], None]
 
@@ -31,8 +30,7 @@ def follow(
                 listed = {item["metadata"]["uid"]: item for item in items}
                 on_change(items, [item for uid, item in known.items() if uid not in listed])
                 known = listed
-            options = {"resourceVersion": version, "timeoutSeconds": _WATCH_SECONDS, **query}
-            url = f"{path}?watch=true&allowWatchBookmarks=true&{urlencode(options)}"
+            url = watch_path(path, version, _WATCH_SECONDS, query)
             for line in client.stream(url, stop, _WATCH_SECONDS + 15):
                 version = _deliver(json.loads(line), known, on_change)
                 failing_since = None

@@ -14,7 +14,7 @@ from rayinfra.provider import digest
 from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, role
 from rayinfra_kuberay.reaper.heartbeat import HEARTBEAT
 from rayinfra_kuberay.reaper.program import ALIVE_FILE, READY_FILE, STATE_FOLDER
-from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.api import Object, group_path
 
 NAME, TOKENS = "rayinfra-reaper", "rayinfra-reaper-tokens"
 DEFAULT_IMAGE = "python:3.13-slim"
@@ -85,7 +85,7 @@ def tokens_role() -> Object:
 
 
 def path(body: Mapping[str, Any], namespace: str) -> str:
-    group = "/api/v1" if body["apiVersion"] == "v1" else f"/apis/{body['apiVersion']}"
+    group = group_path(body["apiVersion"])
     return f"{group}/namespaces/{namespace}/{body['kind'].lower()}s/{body['metadata']['name']}"
 
 

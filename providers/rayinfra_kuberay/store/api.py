@@ -177,6 +177,15 @@ def exchange(
         connection.close()
 
 
+def group_path(api_version: str) -> str:
+    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+
+
+def watch_path(path: str, version: int | str, seconds: int, query: Mapping[str, str]) -> str:
+    options = {"resourceVersion": version, "timeoutSeconds": seconds, **query}
+    return f"{path}?watch=true&allowWatchBookmarks=true&{urlencode(options)}"
+
+
 def slim(item: Object) -> Object:
     item["metadata"].pop("managedFields", None)
     return item

@@ -10,7 +10,15 @@ from typing import Generic, TypeVar
 from urllib.parse import urlencode
 
 from rayinfra.provider import Forbidden, ProviderError
-from rayinfra_kuberay.store.api import METADATA_ONLY, Api, Expired, Object, raise_for, slim
+from rayinfra_kuberay.store.api import (
+    METADATA_ONLY,
+    Api,
+    Expired,
+    Object,
+    raise_for,
+    slim,
+    watch_path,
+)
 
 T = TypeVar("T")
 # The lines of a response, as they arrive: (path, the longest silence).
@@ -77,7 +85,7 @@ class Cache(Generic[T]):
         page = self._api.call("GET", probe, accept=METADATA_ONLY)
         version, more = int(page["metadata"]["resourceVersion"]), page["metadata"]
         if self._version < version:
-            path = self._watch_path(_REPLAY_SECONDS)
+            path = watch_path(self._path, self._version, _REPLAY_SECONDS, self._query)
             try:
                 response = self._api.send_once("GET", path, timeout=_LATE_SECONDS)
                 raise_for(response, "GET", path)
@@ -87,10 +95,6 @@ class Cache(Generic[T]):
                 return False
         count = len(page["items"] or ()) + more.get("remainingItemCount", 0)
         return self._version >= version or count == len(self._items)
-
-    def _watch_path(self, seconds: int) -> str:
-        options = {"resourceVersion": self._version, "timeoutSeconds": seconds, **self._query}
-        return f"{self._path}?watch=true&allowWatchBookmarks=true&{urlencode(options)}"
 
     def _apply(self, line: bytes) -> T | None:
         event = json.loads(line)
@@ -117,7 +121,8 @@ class Cache(Generic[T]):
             try:
                 if expired or not self._version:
                     self._list(time.monotonic() if expired else 0)
-                expired, path = False, self._watch_path(_WATCH_SECONDS)
+                expired = False
+                path = watch_path(self._path, self._version, _WATCH_SECONDS, self._query)
                 for line in stream(path, _WATCH_SECONDS + _LATE_SECONDS):
                     kept = self._apply(line)
                     failures, self._followed = 0, True

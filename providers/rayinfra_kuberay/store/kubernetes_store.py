@@ -23,7 +23,7 @@ from rayinfra.provider import (
     format_time,
 )
 from rayinfra_kuberay.store import job_logs
-from rayinfra_kuberay.store.api import Api, NotServed, Object, raise_for, slim
+from rayinfra_kuberay.store.api import Api, NotServed, Object, group_path, raise_for, slim
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
 from rayinfra_kuberay.store.causes import SUBMITTER_LABEL, Causes
 from rayinfra_kuberay.store.dashboard import Dashboards
@@ -57,11 +57,7 @@ class Resource(NamedTuple):
     @property
     def path(self) -> str:
         scope = f"/namespaces/{self.namespace}" if self.namespace else ""
-        return f"{_group_path(self.api_version)}{scope}/{self.plural}"
-
-
-def _group_path(api_version: str) -> str:
-    return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
+        return f"{group_path(self.api_version)}{scope}/{self.plural}"
 
 
 class KubernetesStore:
@@ -85,7 +81,7 @@ class KubernetesStore:
         typed, _, namespace = kind.partition("@")
         api_version, _, name = typed.rpartition("/")
         with contextlib.suppress(Gone):
-            for served in self.api.call("GET", _group_path(api_version))["resources"]:
+            for served in self.api.call("GET", group_path(api_version))["resources"]:
                 if served["kind"] == name and "/" not in served["name"]:
                     scope = (namespace or self.namespace) if served["namespaced"] else ""
                     return Resource(api_version, name, served["name"], scope)
