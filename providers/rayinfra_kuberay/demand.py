@@ -26,6 +26,7 @@ from rayinfra.provider import (
     read_amounts,
 )
 from rayinfra_kuberay.kueue import QUEUE_LABEL
+from rayinfra_kuberay.rbac import RBAC
 from rayinfra_kuberay.store.objects import (
     RECORD_KINDS,
     conditions,
@@ -45,7 +46,6 @@ _WAITER = _container("wait-gcs-ready", ("200m", "256Mi"), ("200m", "256Mi"))
 _AUTOSCALER = _container("autoscaler", ("500m", "512Mi"), ("500m", "512Mi"))
 _SUBMITTER = _container("ray-job-submitter", ("500m", "200Mi"), ("1", "1Gi"))
 
-_RBAC = "rbac.authorization.k8s.io"
 _REPLICATED = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/ReplicaSet")
 
 
@@ -118,7 +118,7 @@ def _cluster(spec: Body, *sidecars: Body) -> Demand:
         containers += [
             _AUTOSCALER if resources is None else {**_AUTOSCALER, "resources": resources}
         ]
-        objects.update([f"count/roles.{_RBAC}", f"count/rolebindings.{_RBAC}"])
+        objects.update([f"count/roles.{RBAC}", f"count/rolebindings.{RBAC}"])
         objects["count/serviceaccounts"] += not head.get("serviceAccountName")
     auth = _mapping(spec.get("authOptions"))
     if auth.get("mode") == "token" and not (

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from rayinfra.provider import Forbidden
-from rayinfra_kuberay.store.api import Api, how_to_be_allowed
+from rayinfra_kuberay.store.api import Api, Object, how_to_be_allowed
 
 _REVIEWS = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
 
@@ -18,6 +18,15 @@ class Permission(NamedTuple):
     resource: str
     namespace: str
     name: str = ""
+
+
+def granted_by(rules: Iterable[Object], namespace: str) -> list[Permission]:
+    return [
+        Permission(verb, rule["apiGroups"][0], resource, namespace)
+        for rule in rules
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+    ]
 
 
 def require(api: Api, permissions: Iterable[Permission], purpose: str, advice: str = "") -> None:

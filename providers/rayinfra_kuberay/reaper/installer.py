@@ -19,7 +19,7 @@ from rayinfra.provider import (
     format_time,
     retry_conflicts,
 )
-from rayinfra_kuberay.permissions import Permission, require
+from rayinfra_kuberay.permissions import granted_by, require
 from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, STARTS, role, rule
 from rayinfra_kuberay.reaper import manifests, starts
 from rayinfra_kuberay.reaper.heartbeat import HEARTBEAT
@@ -119,12 +119,7 @@ class Installer:
             rule("apps", "deployments", "create"),
             rule(RBAC, "roles rolebindings", "create"),
         ]
-        permissions = [
-            Permission(verb, each["apiGroups"][0], resource, self._store.namespace)
-            for each in rules
-            for resource in each["resources"]
-            for verb in each["verbs"]
-        ]
+        permissions = granted_by(rules, self._store.namespace)
         require(self._api, permissions, "installing the reaper", _WITHOUT)
 
     def install(self) -> None:

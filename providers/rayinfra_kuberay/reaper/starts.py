@@ -18,7 +18,7 @@ from rayinfra.provider import (
     Templates,
     retry_conflicts,
 )
-from rayinfra_kuberay.permissions import Permission, require
+from rayinfra_kuberay.permissions import Permission, granted_by, require
 from rayinfra_kuberay.rbac import RBAC, START_RULES, STARTS, role, rule
 from rayinfra_kuberay.reaper import manifests
 from rayinfra_kuberay.store.bundle_parts import part_names
@@ -33,12 +33,7 @@ _GRANTS = "rayinfra.io/grants"
 def authorize(store: KubernetesStore) -> None:
     rules = [*START_RULES, rule("", "secrets", "get create")]
     rules.append(rule(RBAC, "roles rolebindings", "create"))
-    permissions = [
-        Permission(verb, each["apiGroups"][0], resource, store.namespace)
-        for each in rules
-        for resource in each["resources"]
-        for verb in each["verbs"]
-    ] + [
+    permissions = granted_by(rules, store.namespace) + [
         Permission(verb, RBAC, resource, store.namespace, STARTS)
         for resource in ("roles", "rolebindings")
         for verb in ("get", "update")
