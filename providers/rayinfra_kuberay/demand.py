@@ -88,13 +88,13 @@ def _of_body(body: Body, live: bool) -> Demand:
     pods: list[Pods] = []
     cluster, objects = None, Counter({_count_key(body): 1})
     if kind == "ray.io/v1/RayJob":
-        if has_submitter_pod(dict(spec)):
+        if has_submitter_pod(spec):
             template = dig(spec, "submitterPodTemplate", "spec") or {"containers": [_SUBMITTER]}
             pod = pod_of(template)
             containers = tuple(evolve(container, overhead=True) for container in pod.containers)
             pods.append(Pods("submitter", evolve(pod, containers=containers)))
         # The job gets a Service of its own for the head.
-        objects.update({"count/jobs.batch": has_submitter_pod(dict(spec)), "count/services": 1})
+        objects.update({"count/jobs.batch": has_submitter_pod(spec), "count/services": 1})
         if not spec.get("clusterSelector") and not live:
             sidecars = [_SUBMITTER] * (spec.get("submissionMode") == "SidecarMode")
             cluster = _cluster(_mapping(spec.get("rayClusterSpec")), *sidecars)

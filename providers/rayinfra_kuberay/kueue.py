@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from rayinfra.provider import Effect, Path
-from rayinfra_kuberay.store.objects import dig, has_submitter_pod
+from rayinfra_kuberay.store.objects import cluster_in, dig, has_submitter_pod
 
 _PREFIX = "kueue.x-k8s.io/"
 QUEUE_LABEL = f"{_PREFIX}queue-name"
@@ -56,7 +56,7 @@ def _metadata_effect(key: str, live: Mapping[str, Any]) -> Effect:
 def _pod_sets(body: Mapping[str, Any]) -> tuple[int, int]:
     """How many are worker groups, and how many are not."""
     spec = body["spec"]
-    groups = (spec.get("rayClusterSpec") or spec).get("workerGroupSpecs") or ()
+    groups = cluster_in(spec).get("workerGroupSpecs") or ()
     return len(groups), 1 + (body["kind"] == "RayJob" and has_submitter_pod(spec))
 
 
@@ -83,7 +83,7 @@ def problems(body: Mapping[str, Any]) -> Iterator[str]:
         )
     elif body["kind"] == "RayCluster" and spec.get("suspend"):
         yield "Kueue would undo suspend, a field that it controls. Remove suspend, or the cluster."
-    cluster = spec.get("rayClusterSpec") or spec
+    cluster = cluster_in(spec)
     groups = cluster.get("workerGroupSpecs") or ()
     if len(groups) > (most := _MOST_POD_SETS - _pod_sets(body)[1]):
         yield f"Kueue admits at most {most} worker groups here. Merge or remove some."

@@ -8,13 +8,17 @@ from typing import Any
 from rayinfra.provider import checks
 from rayinfra_kuberay import add_ons
 from rayinfra_kuberay.features import Features
-from rayinfra_kuberay.rendering.clusters import (
-    AUTOSCALER_V2_ENV,
-    groups_of,
-)
+from rayinfra_kuberay.rendering.clusters import AUTOSCALER_V2_ENV, groups_of
 from rayinfra_kuberay.rendering.deletion import POLICIES
 from rayinfra_kuberay.rendering.versions import FIRST_RAY_WITH_TOKENS, ray_release
-from rayinfra_kuberay.store.objects import CLUSTER_LABEL, UNBOUNDED, dig, env_entry, ray_container
+from rayinfra_kuberay.store.objects import (
+    CLUSTER_LABEL,
+    UNBOUNDED,
+    dig,
+    env_entry,
+    head_env,
+    ray_container,
+)
 
 Spec = Mapping[str, Any]
 
@@ -42,7 +46,7 @@ def problems(body: Spec, features: Features) -> Iterator[str]:
 
 
 def _autoscaler_v2(spec: Spec) -> bool:
-    by_env = env_entry(ray_container(spec.get("headGroupSpec")), AUTOSCALER_V2_ENV) or {}
+    by_env = head_env(spec, AUTOSCALER_V2_ENV) or {}
     return dig(spec, "autoscalerOptions", "version") == "v2" or by_env.get("value") in ("1", "true")
 
 
@@ -86,7 +90,7 @@ def _group(group: Spec, spec: Spec, features: Features) -> Iterator[str]:
 
 def _cluster(spec: Spec) -> Iterator[str]:
     options = spec.get("autoscalerOptions") or {}
-    by_env = env_entry(ray_container(spec.get("headGroupSpec")), AUTOSCALER_V2_ENV)
+    by_env = head_env(spec, AUTOSCALER_V2_ENV)
     names = [group.get("groupName") for group in spec.get("workerGroupSpecs") or ()]
     for name in {name for name in names if names.count(name) > 1}:
         yield f"two entries of workerGroupSpecs have the groupName {name}. Rename one."
@@ -168,10 +172,8 @@ def _job(spec: Spec, features: Features) -> Iterator[str]:
         for key in ("clusterSelector", "submitterPodTemplate", "submitterConfig"):
             if spec.get(key):
                 yield f"SidecarMode excludes {key}. Remove one of them."
-        if dig(cluster, "headGroupSpec", "template", "spec", "restartPolicy") not in (
-            None,
-            "Never",
-        ):
+        restart = dig(cluster, "headGroupSpec", "template", "spec", "restartPolicy")
+        if restart not in (None, "Never"):
             yield 'in SidecarMode, the head\'s restartPolicy must be "Never" or unset.'
     if dig(cluster, "upgradeStrategy", "type"):
         yield "a job's own cluster cannot have an upgradeStrategy. Remove it."

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from rayinfra_kuberay.rendering.clusters import groups_of
-from rayinfra_kuberay.store.objects import dashboard_port, dig, ray_container
+from rayinfra_kuberay.store.objects import cluster_in, dashboard_port, dig, ray_container
 
 Spec = Mapping[str, Any]
 
@@ -14,7 +14,7 @@ Spec = Mapping[str, Any]
 def problems(body: Spec) -> Iterator[str]:
     spec = body["spec"]
     yield from _mounts("the submitter", dig(spec, "submitterPodTemplate", "spec") or {})
-    spec = spec.get("rayClusterSpec") or spec.get("rayClusterConfig") or spec
+    spec = cluster_in(spec)
     if "headGroupSpec" not in spec:
         return
     yield from _head_ports(spec)
@@ -77,11 +77,7 @@ def secret_keys(body: Spec) -> Iterator[tuple[str, str, str]]:
     options = dig(body, "spec", "authOptions") or {}
     if options.get("mode") == "token" and not options.get("enableK8sTokenAuth"):
         name = options.get("secretName") or body["metadata"]["name"]
-        yield (
-            name,
-            "auth_token",
-            f"the Secret {name} is taken for its token, so it needs",
-        )
+        yield (name, "auth_token", f"the Secret {name} is taken for its token, so it needs")
     for reference in _secret_references(body.get("spec")):
         if not reference.get("optional"):
             yield reference.get("name", ""), reference.get("key", ""), "it reads"

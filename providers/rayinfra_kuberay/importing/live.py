@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, cast
 
-from rayinfra.provider import CLUSTER, JOB, DeclarationError, Forbidden, Live
+from rayinfra.provider import CLUSTER, JOB, SERVICE, DeclarationError, Forbidden, Live
 from rayinfra_kuberay.importing import objects, stack_file
 from rayinfra_kuberay.importing.stack_file import Place, StackFile
 from rayinfra_kuberay.store.api import NotServed
@@ -14,20 +14,16 @@ from rayinfra_kuberay.store.api import NotServed
 if TYPE_CHECKING:
     from rayinfra_kuberay.backend import KubeRayBackend
 
-_SERVICE, _CRON_JOB = "ray.io/v1/RayService", "ray.io/v1/RayCronJob"
+_CRON_JOB = "ray.io/v1/RayCronJob"
 
 
 def import_objects(names: Sequence[str], stack: str | None, provider: Place) -> StackFile:
-    """A stack file that adopts the RayClusters and RayServices that nothing owns. It only reads.
-
-    A name is NAME or KIND/NAME. A RayJob cannot be adopted, so it is imported only if named.
-    """
     notes = []
     with contextlib.closing(cast("KubeRayBackend", provider.open())) as backend:
         everything = [*backend.list(CLUSTER), *backend.list(JOB)]
         try:
             with contextlib.suppress(NotServed):
-                everything += backend.list(_SERVICE)
+                everything += backend.list(SERVICE)
         except Forbidden:
             notes.append("any RayServices are left out, because you may not list them.")
         with contextlib.suppress(NotServed, Forbidden):

@@ -8,9 +8,7 @@ from typing import Any
 from rayinfra.provider import DeclarationError
 from rayinfra_kuberay.rendering.pods import AUTH_MODE, with_entry
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
-
-AUTH_TOKEN = "RAY_AUTH_TOKEN"
+from rayinfra_kuberay.store.objects import AUTH_TOKEN, dig, env_entry, head_env, ray_container
 
 
 def set_by_hand(spec: Mapping[str, Any]) -> list[str]:
@@ -34,7 +32,7 @@ def _others(spec: Mapping[str, Any], name: str) -> Iterator[tuple[str, Mapping[s
 
 def _disagreement(spec: Mapping[str, Any], names: list[str], lacking: bool) -> str:
     for name in names:
-        heads = env_entry(ray_container(spec.get("headGroupSpec")), name)
+        heads = head_env(spec, name)
         if heads is None and dig(spec, "authOptions", "secretName"):
             continue  # the operator gives the head this Secret, which others may name themselves
         for who, container in _others(spec, name):
@@ -56,7 +54,7 @@ def shared(
     if problem := _disagreement(spec, names, lacking=False):
         raise DeclarationError(f"{problem}. Set it once, in the ClusterSpec's env or the head's.")
     for name in names:
-        if entry := env_entry(ray_container(spec.get("headGroupSpec")), name):
+        if entry := head_env(spec, name):
             spec = _given(spec, entry)
     return spec, ()
 

@@ -37,11 +37,11 @@ from rayinfra_kuberay.rendering.versions import (
     ray_release,
 )
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
+from rayinfra_kuberay.store.objects import AUTH_TOKEN, dig, head_env
 
 TOKEN, DISABLED = "token", "disabled"
 AUTOSCALER_V2_ENV = "RAY_enable_autoscaler_v2"
-_TOKEN_ENV = ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH")
+_TOKEN_ENV = (AUTH_TOKEN, "RAY_AUTH_TOKEN_PATH")
 
 
 def object_body(kind: str, name: str, resource: Resource, spec: Object) -> Object:
@@ -56,9 +56,8 @@ def groups_of(spec: Mapping[str, Any]) -> list[Object]:
 
 
 def auth_of(spec: Mapping[str, Any]) -> str:
-    head = ray_container(spec.get("headGroupSpec"))
-    by_hand = env_entry(head, AUTH_MODE) or {}
-    has_token = any(env_entry(head, name) for name in _TOKEN_ENV)
+    by_hand = head_env(spec, AUTH_MODE) or {}
+    has_token = any(head_env(spec, name) for name in _TOKEN_ENV)
     if has_token and not by_hand and not dig(spec, "authOptions", "mode"):
         return TOKEN if ray_release(spec) >= FIRST_RAY_DEFAULTING_TO_TOKENS else DISABLED
     return TOKEN if TOKEN in (dig(spec, "authOptions", "mode"), by_hand.get("value")) else DISABLED
@@ -75,7 +74,7 @@ def cluster_spec(
     )
     if autoscales(declared):
         spec["enableInTreeAutoscaling"] = True
-        by_hand = env_entry(ray_container(spec["headGroupSpec"]), AUTOSCALER_V2_ENV)
+        by_hand = head_env(spec, AUTOSCALER_V2_ENV)
         if not by_hand and versions.takes_autoscaler_v2(spec, live):
             # Named, because a group's idle timeout is refused otherwise.
             spec["autoscalerOptions"] = {"version": "v2"}
@@ -123,7 +122,7 @@ def _choose_auth(
     declared: ClusterSpec, spec: Object, features: Features, live: Mapping[str, Any] | None
 ) -> tuple[str | None, tuple[str, ...]]:
     """The mode to set. None if the user's own env sets it."""
-    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), AUTH_MODE)
+    by_hand = head_env(spec, AUTH_MODE)
     chosen = dig(spec, "authOptions", "mode") or (by_hand and by_hand.get("value"))
     if declared.auth and chosen and chosen != declared.auth:
         raise DeclarationError(

@@ -14,7 +14,6 @@ from rayinfra.provider import (
     ExistingCluster,
     Job,
     Rendered,
-    Stage,
     Submission,
     collecting,
     local_folder,
@@ -60,7 +59,7 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
             if "preRunningDeadlineSeconds" in spec:
                 spec["preRunningDeadlineSeconds"] += START_DEADLINE_MARGIN
         # At the deadline the operator only marks the job as failed. The cluster's end stops it.
-        if any(stage == Stage(stage.target, 0) for stage in _cluster_ends(submission)):
+        if any(stage.target != WORKERS and stage.after == 0 for stage in submission.on_failure):
             native.add(TIMEOUT)
     elif job.labels.get(kueue.QUEUE_LABEL) and not isinstance(job.cluster, ExistingCluster):
         raise DeclarationError(
@@ -95,10 +94,6 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
     notes += kueue.warnings(body)
     shape = shape_of(own) if own else None
     return Rendered(JOB, submission.name, body, shape, notes, frozenset(native | stages))
-
-
-def _cluster_ends(submission: Submission) -> list[Stage]:
-    return [stage for stage in submission.on_failure if stage.target != WORKERS]
 
 
 def _submitter(job: Job, submission: Submission, spec: Object, runtime_env: Any) -> Object | None:

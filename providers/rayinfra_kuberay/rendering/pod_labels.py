@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from rayinfra.provider import Body
 from rayinfra_kuberay.rendering.clusters import groups_of
-from rayinfra_kuberay.store.objects import dig
+from rayinfra_kuberay.store.objects import cluster_in, dig
 
 
 def label_pods(body: Body, labels: Mapping[str, str]) -> Body:
@@ -16,8 +16,7 @@ def label_pods(body: Body, labels: Mapping[str, str]) -> Body:
         return body
     body = copy.deepcopy(dict(body))
     spec = body["spec"]
-    cluster = spec.get("rayClusterSpec") or spec.get("rayClusterConfig") or spec
-    templates = [dig(group, "template") for group in groups_of(cluster)]
+    templates = [dig(group, "template") for group in groups_of(cluster_in(spec))]
     for template in filter(None, [*templates, spec.get("submitterPodTemplate")]):
         metadata = template.get("metadata") or {}
         template["metadata"] = {**metadata, "labels": {**labels, **(metadata.get("labels") or {})}}

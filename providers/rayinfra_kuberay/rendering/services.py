@@ -30,12 +30,7 @@ from rayinfra_kuberay.rendering.clusters import cluster_spec, groups_of, object_
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
-from rayinfra_kuberay.store.objects import (
-    MARK_PREFIX,
-    dig,
-    ray_container,
-    shape_of,
-)
+from rayinfra_kuberay.store.objects import MARK_PREFIX, dig, ray_container, shape_of
 from rayinfra_kuberay.store.service_status import INCREMENTAL, SERVE_PORT
 
 CLUSTER_KEY, CONFIG_KEY = "rayClusterConfig", "serveConfigV2"
@@ -114,7 +109,7 @@ class RayServices:
 
     def option(self, path: Path, live: Body) -> Field:
         if path == ("upgradeStrategy", "type"):
-            return Field(("upgradeStrategy", "type"), Effect.IN_PLACE, default=NEW_CLUSTER)
+            return Field(path, Effect.IN_PLACE, default=NEW_CLUSTER)
         known = fields.field(SERVICE, ("spec", *path), live)
         name = ("overrides", *known.name[1:])
         if path == ("suspend",):

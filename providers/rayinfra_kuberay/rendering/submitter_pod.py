@@ -32,7 +32,13 @@ from rayinfra_kuberay.rendering.pods import (
 from rayinfra_kuberay.rendering.versions import FIRST_RAY_DEFAULTING_TO_TOKENS, UNKNOWN, ray_release
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
-from rayinfra_kuberay.store.objects import dig, env_entry, ray_container
+from rayinfra_kuberay.store.objects import (
+    AUTH_TOKEN,
+    INSTRUCTIONS,
+    dig,
+    head_env,
+    ray_container,
+)
 
 _PARTS_FOLDER = "/rayinfra/parts"
 # Linux refuses to start a process with a longer environment variable.
@@ -112,17 +118,15 @@ def scripted_template(
             "its entrypoint, env and runtime_env are above 127 KiB together. Move the large "
             "values to files in working_dir."
         )
-    env = env_list({"RAYINFRA_JOB": instructions, **{sources[n]: r for n, r in secrets.items()}})
+    env = env_list({INSTRUCTIONS: instructions, **{sources[n]: r for n, r in secrets.items()}})
     container: Object = {"command": ["python", "-c", _script()], "env": env + _auth_env(cluster)}
     pod: Object = {"containers": [container]}
     if parts:
         container["volumeMounts"] = [
-            {"name": "rayinfra-parts", "mountPath": _PARTS_FOLDER, "readOnly": True},
+            {"name": "rayinfra-parts", "mountPath": _PARTS_FOLDER, "readOnly": True}
         ]
         mounted = [{"secret": {"name": p, "items": [{"key": PART_KEY, "path": p}]}} for p in parts]
-        pod["volumes"] = [
-            {"name": "rayinfra-parts", "projected": {"sources": mounted}},
-        ]
+        pod["volumes"] = [{"name": "rayinfra-parts", "projected": {"sources": mounted}}]
     return _template(job.submitter, cluster, pod, metadata={"annotations": _STAY})
 
 
@@ -143,5 +147,5 @@ def _auth_env(cluster: Mapping[str, Any] | None) -> list[Object]:
     """The operator adds the token that it manages; one that was set by hand is passed on here."""
     if cluster is None:
         return []
-    by_hand = env_entry(ray_container(cluster.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+    by_hand = head_env(cluster, AUTH_TOKEN)
     return [{"name": AUTH_MODE, "value": auth_of(cluster)}, *([by_hand] if by_hand else [])]

@@ -11,15 +11,15 @@ from typing import Any
 from rayinfra.provider import Live, NoHead, Unanswered, dashboard_headers, parse_time
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for, status_of
 from rayinfra_kuberay.store.objects import (
+    AUTH_TOKEN,
     CLUSTER_LABEL,
     conditions,
     container_status,
     container_with,
     dashboard_port,
     dig,
-    env_entry,
+    head_env,
     head_service,
-    ray_container,
 )
 
 _TIMEOUT = 10
@@ -29,7 +29,7 @@ _LONGEST_SECRET_NAME = 50
 
 def token_secret(name: str, spec: Mapping[str, Any]) -> tuple[str, str] | None:
     """The Secret and key that hold a cluster's token; None if no Secret does."""
-    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+    by_hand = head_env(spec, AUTH_TOKEN)
     if by_hand:
         reference = dig(by_hand, "valueFrom", "secretKeyRef")
         return (reference["name"], reference["key"]) if reference else None
@@ -61,7 +61,7 @@ class Dashboards:
         spec = cluster.body["spec"]
         source = token_secret(cluster.name, spec)
         if source is None:
-            by_hand = env_entry(ray_container(spec.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+            by_hand = head_env(spec, AUTH_TOKEN)
             return by_hand.get("value") if by_hand else None
         encoded = dig(self._api.find(f"{self._core}/secrets/{source[0]}"), "data", source[1])
         if not encoded:

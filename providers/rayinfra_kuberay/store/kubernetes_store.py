@@ -34,6 +34,7 @@ from rayinfra_kuberay.store.objects import (
     RECORD_KINDS,
     STACK_LABEL,
     WAITING_LABEL,
+    cluster_in,
     dig,
     marks_patch,
     to_live,
@@ -301,10 +302,8 @@ class KubernetesStore:
 
 
 def _uses_redis(body: Mapping[str, Any]) -> bool:
-    spec = body.get("spec")
-    cluster = dig(spec, "rayClusterSpec") or dig(spec, "rayClusterConfig") or spec
     by_annotation = dig(body, "metadata", "annotations", "ray.io/ft-enabled") or ""
-    address = dig(cluster, "gcsFaultToleranceOptions", "redisAddress")
+    address = dig(cluster_in(body.get("spec")), "gcsFaultToleranceOptions", "redisAddress")
     return bool(address) or by_annotation.lower() == "true"
 
 

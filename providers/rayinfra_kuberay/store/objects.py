@@ -44,6 +44,7 @@ UNBOUNDED = 2**31 - 1
 SUBMITTER_POD_MODE = "K8sJobMode"
 # The variable from which rayinfra's submitter reads what to submit.
 INSTRUCTIONS = "RAYINFRA_JOB"
+AUTH_TOKEN = "RAY_AUTH_TOKEN"
 _TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
 
 
@@ -64,6 +65,15 @@ def ray_container(group: Mapping[str, Any] | None) -> Mapping[str, Any]:
 
 def env_entry(container: Mapping[str, Any], name: str) -> Object | None:
     return next((item for item in container.get("env") or () if item.get("name") == name), None)
+
+
+def head_env(spec: Mapping[str, Any], name: str) -> Object | None:
+    return env_entry(ray_container(spec.get("headGroupSpec")), name)
+
+
+def cluster_in(spec: Any) -> Any:
+    """A RayJob's or a RayService's cluster. Any other spec is given back."""
+    return dig(spec, "rayClusterSpec") or dig(spec, "rayClusterConfig") or spec
 
 
 def container_with(pod: Object, variable: str) -> str:
@@ -219,7 +229,7 @@ def _cluster_status(body: Object) -> ClusterStatus:
     )
 
 
-def has_submitter_pod(spec: Object) -> bool:
+def has_submitter_pod(spec: Mapping[str, Any]) -> bool:
     return (spec.get("submissionMode") or SUBMITTER_POD_MODE) == SUBMITTER_POD_MODE
 
 
