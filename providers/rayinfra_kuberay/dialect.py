@@ -13,7 +13,6 @@ from rayinfra.provider import (
     JOB,
     Body,
     Cluster,
-    DeclarationError,
     Demand,
     Field,
     Job,
@@ -93,15 +92,12 @@ class KubeRayDialect:
     def check(self, rendered: Rendered) -> None:
         if rendered.kind not in (CLUSTER, JOB):
             return
-        # In this order: the later checks rely on the types that the first one checks.
-        for problems in (
+        validation.refuse_first(
             self.features.problems(rendered.body),
             validation.problems(rendered.body, self.features),
             wiring.problems(rendered.body),
             kueue.problems(rendered.body),
-        ):
-            for problem in problems:
-                raise DeclarationError(problem)
+        )
 
     def demand(self, stored: Rendered | Live) -> Demand:
         return demand_of(stored)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
-from rayinfra.provider import checks
+from rayinfra.provider import DeclarationError, checks
 from rayinfra_kuberay import add_ons
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import AUTOSCALER_V2_ENV, groups_of
@@ -25,6 +26,12 @@ Spec = Mapping[str, Any]
 _MODES = ("K8sJobMode", "HTTPMode", "InteractiveMode", "SidecarMode")
 _SIZE_PARAMS = ("num-cpus", "num-gpus", "memory", "resources")
 _FAULT_TOLERANT, _STORAGE_NAMESPACE = "ray.io/ft-enabled", "ray.io/external-storage-namespace"
+
+
+def refuse_first(*found: Iterable[str]) -> None:
+    """In order, since the later checks rely on the types that the earlier ones check."""
+    for problem in chain(*found):
+        raise DeclarationError(problem)
 
 
 def problems(body: Spec, features: Features) -> Iterator[str]:

@@ -82,9 +82,8 @@ class Converter:
             pods.check(spec["submitterPodTemplate"], "spec.submitterPodTemplate")
         if body["kind"] == RAY_SERVICE:
             body = {**body, "kind": RAY_CLUSTER, "spec": spec[key]}
-        for problems in (self._features.problems(body), validation.problems(body, self._features)):
-            for problem in problems:
-                raise DeclarationError(problem)
+        features = self._features
+        validation.refuse_first(features.problems(body), validation.problems(body, features))
 
     def _cluster(self, found: Found, keywords: Object) -> Call:
         spec = dict(found.body["spec"])

@@ -70,15 +70,12 @@ class RayServices:
 
     def check(self, rendered: Rendered, offline: bool = False) -> None:
         cluster = self.split(rendered.body).cluster
-        # In this order: the later checks rely on the types that the first one checks.
-        for problems in (
+        validation.refuse_first(
             self.features.problems(rendered.body),
             validation.problems(cluster, self.features),
             wiring.problems(rendered.body),
             _problems(rendered.body["spec"], self.features),
-        ):
-            for problem in problems:
-                raise DeclarationError(problem)
+        )
 
     def split(self, body: Body) -> ServiceParts:
         cluster, options = self.split_keys(body)
