@@ -29,7 +29,7 @@ from rayinfra.provider import (
     Target,
     forwarding,
 )
-from rayinfra_local import environment, launcher, logs, obstacles, services
+from rayinfra_local import environment, launcher, logs, obstacles
 from rayinfra_local.database import Mirror, Row
 from rayinfra_local.demand import LocalSurveyor
 from rayinfra_local.dialect import LocalDialect
@@ -126,14 +126,7 @@ class LocalBackend(LocalStore):
         if self._revivals >= _MOST_REVIVALS:
             log = self.folder.supervisor_log
             return [Obstacle(f"the supervisor does not stay up. {log} ends:\n{logs.tail(log, 5)}")]
-        row = self.database.find(live.uid)
-        if row and services.runs(row):
-            return obstacles.of_service(row)
-        if row is None or row.kind not in (CLUSTER, JOB):
-            return []
-        return (
-            obstacles.of_job(self.database, row) if row.kind == JOB else obstacles.of_cluster(row)
-        )
+        return obstacles.find(self.database, live.uid)
 
     def logs(self, job: Live, follow_until: Event | None = None) -> Iterator[str]:
         def may_grow() -> bool:

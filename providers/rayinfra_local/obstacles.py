@@ -2,13 +2,24 @@
 
 from __future__ import annotations
 
-from rayinfra.provider import CLUSTER, JobState, Obstacle
+from rayinfra.provider import CLUSTER, JOB, JobState, Obstacle
 from rayinfra_local.database import Database, Row
-from rayinfra_local.services import ServiceState
+from rayinfra_local.services import ServiceState, runs
 from rayinfra_local.statuses import HEAD, ClusterState, JobProgress
 
 
-def of_cluster(cluster: Row) -> list[Obstacle]:
+def find(database: Database, uid: str) -> list[Obstacle]:
+    row = database.find(uid)
+    if row is None:
+        return []
+    if row.kind == JOB:
+        return _of_job(database, row)
+    if row.kind == CLUSTER:
+        return _of_cluster(row)
+    return _of_service(row) if runs(row) else []
+
+
+def _of_cluster(cluster: Row) -> list[Obstacle]:
     return [
         Obstacle(
             f"{'the head' if group == HEAD else f'a worker of group {group}'} of cluster "
@@ -19,7 +30,7 @@ def of_cluster(cluster: Row) -> list[Obstacle]:
     ]
 
 
-def of_job(database: Database, job: Row) -> list[Obstacle]:
+def _of_job(database: Database, job: Row) -> list[Obstacle]:
     progress = JobProgress.of(job)
     if progress.state.finished:
         return []
@@ -29,13 +40,13 @@ def of_job(database: Database, job: Row) -> list[Obstacle]:
     if cluster.deleting or cluster.body.get("suspend"):
         condition = "being deleted" if cluster.deleting else "suspended"
         return [Obstacle(f"cluster {cluster.name} is {condition}")]
-    found = of_cluster(cluster)
+    found = _of_cluster(cluster)
     if progress.state is JobState.RUNNING:
         # A running job may well do without the worker that fails.
         found = [Obstacle(obstacle.message) for obstacle in found]
     return [*found, Obstacle(progress.message)] if progress.message else found
 
 
-def of_service(service: Row) -> list[Obstacle]:
+def _of_service(service: Row) -> list[Obstacle]:
     state = ServiceState.of(service)
     return [Obstacle(state.problem, state.refused == service.generation)] if state.problem else []

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 # In the environment of all that a node starts, with the node's id as its value.
 NODE_VARIABLE = "RAYINFRA_NODE"
 _STATE, _START_TIME = 0, 19
+_KILL_SECONDS = 5
 
 
 @cache
@@ -63,11 +64,11 @@ def started_by(node_ids: Collection[str]) -> list[psutil.Process]:
     return found
 
 
-def kill_all(find: Callable[[], list[psutil.Process]], patience: float = 5) -> bool:
+def kill_all(find: Callable[[], list[psutil.Process]]) -> bool:
     """Kill what `find` gives until it gives nothing that lives. False if that took too long."""
     import psutil
 
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + _KILL_SECONDS
     while time.monotonic() < deadline:
         killed = False
         for process in find():

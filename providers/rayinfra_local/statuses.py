@@ -109,6 +109,16 @@ class ClusterState:
             group["replicas"] = max(replicas, group["min_replicas"])
 
 
+def insert_cluster(database: Database, cluster: Row, caller: Mapping[str, Any]) -> None:
+    cluster.state = asdict(ClusterState())
+    database.insert(cluster, {**caller, "token": secrets.token_hex(32)})
+
+
+def delete_cluster(database: Database, cluster: Row) -> None:
+    with database.editing(CLUSTER, cluster.name, cluster.uid) as row:
+        row.deleting = True
+
+
 @contextmanager
 def editing_cluster(database: Database, name: str, uid: str) -> Iterator[tuple[Row, ClusterState]]:
     with database.editing(CLUSTER, name, uid) as cluster:
@@ -138,6 +148,11 @@ class JobProgress:
     def finish(self, state: JobState, message: str) -> None:
         if not self.state.finished:
             self.state, self.message, self.ended_at = state, message, time.time()
+
+    def give_up(self, state: JobState, message: str) -> None:
+        """If Ray may have the job, it is over only once Ray has stopped it."""
+        self.finish(state, message)
+        self.over = self.over or not self.head
 
 
 @contextmanager

@@ -31,7 +31,7 @@ from rayinfra_local.dashboard import Dashboard
 from rayinfra_local.database import Database, Row
 from rayinfra_local.folder import Folder, open_private
 from rayinfra_local.live_objects import to_live
-from rayinfra_local.statuses import ClusterState, JobProgress
+from rayinfra_local.statuses import JobProgress, insert_cluster
 from rayinfra_local.templates import filled
 
 
@@ -89,15 +89,11 @@ class LocalStore:
         if row.kind == JOB:
             self._create_job(row, caller)
         elif row.kind == CLUSTER:
-            self._create_cluster(row, caller)
+            insert_cluster(self.database, row, caller)
         else:
             self.database.insert(row, caller if kind == SERVICE else None)
         self._needs_supervisor(WAITING if WAITING in marks else kind)
         return to_live(row)
-
-    def _create_cluster(self, cluster: Row, caller: Mapping[str, Any]) -> None:
-        cluster.state = asdict(ClusterState())
-        self.database.insert(cluster, {**caller, "token": secrets.token_hex(32)})
 
     def _create_job(self, job: Row, caller: Mapping[str, Any]) -> None:
         job_id = f"{job.name}-{secrets.token_hex(3)}"
@@ -106,7 +102,7 @@ class LocalStore:
             self.database.insert(job, caller)
             if own_cluster := job.body.get("own_cluster"):
                 own = Row(CLUSTER, job_id, controller=job.uid, body=own_cluster)
-                self._create_cluster(own, caller)
+                insert_cluster(self.database, own, caller)
             self.folder.make()
             self.folder.job_log(job.uid).touch(0o600)
 
@@ -137,8 +133,7 @@ class LocalStore:
     def abort(self, job: Live, marks: Mapping[str, str]) -> Live:
         with self._editing(job) as row:
             progress = JobProgress.of(row)
-            progress.finish(JobState.FAILED, "it was stopped")
-            progress.over = progress.over or not progress.head
+            progress.give_up(JobState.FAILED, "it was stopped")
             row.state = asdict(progress)
             row.marks.update(marks)
         return to_live(row)
@@ -155,12 +150,7 @@ class LocalStore:
         return logs.tail(self.folder.job_log(job.uid))
 
     def causes(self, live: Live) -> Sequence[str]:
-        row = self.database.find(live.uid)
-        if row is None:
-            return []
-        if row.kind == JOB:
-            return [obstacle.message for obstacle in obstacles.of_job(self.database, row)]
-        return [obstacle.message for obstacle in obstacles.of_cluster(row)]
+        return [obstacle.message for obstacle in obstacles.find(self.database, live.uid)]
 
     def troubles(self) -> Sequence[str]:
         found = []

@@ -22,7 +22,7 @@ from rayinfra.provider import (
 from rayinfra_local import environment
 from rayinfra_local.dashboard import Dashboard, Rejected
 from rayinfra_local.database import Database, Row
-from rayinfra_local.statuses import ClusterState, JobProgress, editing_job
+from rayinfra_local.statuses import ClusterState, JobProgress, delete_cluster, editing_job
 
 _WAITING_SECONDS = 0.1
 _RETRY_SECONDS = 1
@@ -185,11 +185,9 @@ def _finish(database: Database, job: Row, message: str, state: JobState = JobSta
 
 def _delete(database: Database, job: Row, cluster: Row | None) -> float:
     with editing_job(database, job.name, job.uid) as (job, progress):
-        progress.finish(JobState.STOPPED, "it was deleted")
-        progress.over = progress.over or not progress.head
+        progress.give_up(JobState.STOPPED, "it was deleted")
     if cluster and cluster.controller == job.uid:
-        with database.editing(CLUSTER, cluster.name, cluster.uid) as cluster:
-            cluster.deleting = True
+        delete_cluster(database, cluster)
         return _WAITING_SECONDS
     since_end = time.time() - (progress.ended_at or 0)
     if not progress.over and since_end < _STOP_SECONDS:

@@ -31,7 +31,7 @@ from rayinfra_local.dashboard import Dashboard, Rejected
 from rayinfra_local.database import Database, Row
 from rayinfra_local.services import ServiceState
 from rayinfra_local.start_options import LOOPBACK
-from rayinfra_local.statuses import ClusterState
+from rayinfra_local.statuses import delete_cluster, insert_cluster
 from rayinfra_local.supervisor.endpoint import Endpoint, free_port
 
 _PATH = "/api/serve/applications/"
@@ -77,7 +77,7 @@ class Services:
         for old in spare:
             since = time.monotonic() - self._retired_at.setdefault(old.uid, time.monotonic())
             if not endpoint.leads_to(old.body["ports"]["http"]) or since > _DRAIN_SECONDS:
-                _delete(database, old)
+                delete_cluster(database, old)
         return _STEADY_SECONDS if healthy and not spare else _BUSY_SECONDS
 
     def close(self) -> None:
@@ -94,7 +94,7 @@ class Services:
         if endpoint := self._endpoints.pop(service.uid, None):
             endpoint.close()
         for cluster in clusters.values():
-            _delete(database, cluster)
+            delete_cluster(database, cluster)
         if clusters:
             return _BUSY_SECONDS
         if service.deleting:
@@ -147,9 +147,8 @@ def _choose(
     ports = {"http": free_port(), "grpc": free_port()}
     body = {**service.body["cluster"], "release": release, "ports": ports}
     cluster = Row(CLUSTER, state.pending, controller=service.uid, body=body)
-    cluster.state = asdict(ClusterState())
     with database.writing():
-        database.insert(cluster, {**database.private(service.uid), "token": secrets.token_hex(32)})
+        insert_cluster(database, cluster, database.private(service.uid))
         _store(database, service, state)
     return cluster
 
@@ -182,8 +181,3 @@ def _config(database: Database, declared: Body, cluster: Row, dashboard: Dashboa
 def _store(database: Database, service: Row, state: ServiceState) -> None:
     with database.editing(SERVICE, service.name, service.uid) as row:
         row.state = asdict(state)
-
-
-def _delete(database: Database, cluster: Row) -> None:
-    with database.editing(CLUSTER, cluster.name, cluster.uid) as row:
-        row.deleting = True
