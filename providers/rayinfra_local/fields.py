@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from rayinfra.provider import CLUSTER, Effect, Field, Path, is_secret
+from rayinfra.provider import CLUSTER, SERVICE, Effect, Field, Path, is_secret
 
 _GROUP_EFFECTS = {
     "name": Effect.CAPACITY,
@@ -46,6 +46,9 @@ def _role_field(role: Path, path: Path) -> Field:
 
 
 def manifest_field(kind: str, path: Path) -> Field:
+    if (kind, path) == (SERVICE, ("apiVersion",)):
+        # A `Manifest` in the place of a `Service` is only stored, so that ends the service.
+        return Field(path, Effect.RESTART)
     if path[:2] in (("metadata", "labels"), ("metadata", "annotations")):
         return Field(path[1:], Effect.IN_PLACE, sensitive=is_secret(kind, path))
     sized = path[-2:-1] in (("requests",), ("limits",))

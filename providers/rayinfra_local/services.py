@@ -86,6 +86,8 @@ class LocalServices:
             )
 
     def split(self, body: Body) -> ServiceParts:
+        if "apiVersion" in body:
+            return ServiceParts({}, {}, {})  # a `Manifest`, of which nothing runs
         release = Release(**body["release"])
         return ServiceParts(body["cluster"], body["options"], body["config"], release)
 
