@@ -55,13 +55,13 @@ _TEMPLATE = {
     },
 }
 _NODE = {"template!": _TEMPLATE, **_all(_TEXTS, "rayStartParams labels resources")}
-_HEAD = {
+HEAD = {
     **_NODE,
     **_all(dict, "headService ingressOptions"),
     "enableIngress": bool,
     "serviceType": str,
 }
-_GROUP = {
+GROUP = {
     **_NODE,
     **_all(int, "replicas minReplicas maxReplicas numOfHosts idleTimeoutSeconds priority"),
     "groupName!": str,
@@ -69,7 +69,7 @@ _GROUP = {
     "scaleStrategy": {"workersToDelete": [str]},
     "suspend": bool,
 }
-_CLUSTER = {
+CLUSTER = {
     **_all(bool, "enableInTreeAutoscaling suspend idleSuspend"),
     **_all(str, "rayVersion managedBy"),
     **_all(dict, "gcsFaultToleranceOptions historyServerOptions networkPolicy tlsOptions"),
@@ -82,11 +82,11 @@ _CLUSTER = {
         "upscalingMode": {"Default", "Aggressive", "Conservative"},
         "version": {"v1", "v2"},
     },
-    "headGroupSpec!": Complete(_HEAD),
+    "headGroupSpec!": Complete(HEAD),
     "headServiceAnnotations": _TEXTS,
     "idleTerminationOptions": {"timeoutSeconds!": int, "policy": {"Suspend", "Delete"}},
     "upgradeStrategy": {"type": {"Recreate", "None"}},
-    "workerGroupSpecs": [Complete(_GROUP)],
+    "workerGroupSpecs": [Complete(GROUP)],
 }
 _POLICY = {"DeleteCluster", "DeleteWorkers", "DeleteSelf", "DeleteNone"}
 _CONDITION = {
@@ -94,7 +94,7 @@ _CONDITION = {
     "jobDeploymentStatus": {"Failed"},
     "ttlSeconds": int,
 }
-_JOB = {
+JOB = {
     **_all(str, "entrypoint entrypointResources jobId managedBy runtimeEnvYAML submissionMode"),
     **_all(int, "activeDeadlineSeconds backoffLimit preRunningDeadlineSeconds"),
     **_all(bool, "shutdownAfterJobFinishes suspend"),
@@ -105,10 +105,17 @@ _JOB = {
         **_all({"policy!": _POLICY}, "onSuccess onFailure"),
         "deletionRules": [{"policy!": _POLICY, "condition!": _CONDITION}],
     },
-    "rayClusterSpec": Complete(_CLUSTER),
+    "rayClusterSpec": Complete(CLUSTER),
     "submitterConfig": {"backoffLimit": int},
     "submitterPodTemplate": _TEMPLATE,
     "ttlSecondsAfterFinished": int,
+}
+_UPGRADE_OPTIONS = _all(int, "intervalSeconds maxSurgePercent stepSizePercent")
+SERVICE = {
+    "rayClusterConfig!": Complete(CLUSTER),
+    "rayClusterDeletionDelaySeconds": int,
+    "serveConfigV2": str,
+    "upgradeStrategy": {"clusterUpgradeOptions": _UPGRADE_OPTIONS},
 }
 
 METADATA = {
@@ -120,14 +127,14 @@ METADATA = {
     }
 }
 _CRON = {"schedule!": str, "timeZone": str, "suspend": bool}
-_JOB_TEMPLATE = {"metadata": _MARKS, "spec!": Complete(_JOB)}
+_JOB_TEMPLATE = {"metadata": _MARKS, "spec!": Complete(JOB)}
 # Until KubeRay 1.8, its template is a job's spec alone.
-EARLY_CRON_JOB = {"spec!": {**_CRON, "jobTemplate!": Complete(_JOB)}}
+EARLY_CRON_JOB = {"spec!": {**_CRON, "jobTemplate!": Complete(JOB)}}
 SPECS = {
     "RayCronJob": {"spec!": {**_CRON, "jobTemplate!": _JOB_TEMPLATE}},
-    "RayCluster": {"spec!": Complete(_CLUSTER)},
-    "RayJob": {"spec!": Complete(_JOB)},
-    "RayService": {"spec!": {"rayClusterConfig!": Complete(_CLUSTER), "serveConfigV2": str}},
+    "RayCluster": {"spec!": Complete(CLUSTER)},
+    "RayJob": {"spec!": Complete(JOB)},
+    "RayService": {"spec!": SERVICE},
     "ConfigMap": {"data": _TEXTS},
     "Secret": _all(_TEXTS, "data stringData"),
 }
@@ -173,11 +180,29 @@ def check(value: Any, shape: Any, path: Keys = (), why: Cause | None = None) -> 
             if key.endswith("!") and value.get(key[:-1]) is None:
                 raise DeclarationError(f"{dotted((*path, key[:-1]))} is required. Add it.")
         for key, item in value.items():
-            below = shape.get(key, shape.get(f"{key}!", shape.get("*")))
+            below = _below(shape, key)
             if below is not None and item is not None:
                 yield from check(item, below, (*path, key), why)
             elif below is None and isinstance(shape, Complete):
                 yield dotted((*path, key))
+
+
+def check_overrides(value: Any, shape: Any, path: Keys = ("overrides",)) -> None:
+    """Refuse what should be a mapping, a list or a whole number, as rendering relies on those."""
+    if value is None or not (isinstance(shape, dict | list) or shape in (dict, list, int)):
+        return
+    if problem := _mismatch(value, shape):
+        raise DeclarationError(f"{dotted(path)} {problem}")
+    if isinstance(shape, list):
+        for index, item in enumerate(value):
+            check_overrides(item, shape[0], (*path, index))
+    elif isinstance(shape, dict):
+        for key, item in value.items():
+            check_overrides(item, _below(shape, key), (*path, key))
+
+
+def _below(shape: dict[str, Any], key: str) -> Any:
+    return shape.get(key, shape.get(f"{key}!", shape.get("*")))
 
 
 def _mismatch(value: Any, shape: Any) -> str:

@@ -19,6 +19,7 @@ from rayinfra.provider import (
     seconds,
     start_params,
 )
+from rayinfra_kuberay import field_types
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering import versions
 from rayinfra_kuberay.rendering.auth import in_ray_container, set_by_hand, shared
@@ -79,6 +80,7 @@ def cluster_spec(
             # Named, because a group's idle timeout is refused otherwise.
             spec["autoscalerOptions"] = {"version": "v2"}
     if declared.overrides:
+        field_types.check_overrides(declared.overrides, field_types.CLUSTER)
         spec = merged(spec, declared.overrides)
     auth, notes = _choose_auth(declared, spec, features, live)
     spec, disagreements = shared(_with_auth(spec, auth), set_by_hand(spec), live)
@@ -102,7 +104,11 @@ def _node(cluster: ClusterSpec, node: Node, container: str, sizes: Object) -> Ob
             volumes=cluster.volumes,
         ),
     }
-    return merged(group, node.overrides) if node.overrides else group
+    if not node.overrides:
+        return group
+    shape = field_types.GROUP if isinstance(node, WorkerGroup) else field_types.HEAD
+    field_types.check_overrides(node.overrides, shape)
+    return merged(group, node.overrides)
 
 
 def _group(cluster: ClusterSpec, group: WorkerGroup) -> Object:

@@ -23,7 +23,7 @@ from rayinfra.provider import (
     to_yaml,
     with_collector,
 )
-from rayinfra_kuberay import kueue
+from rayinfra_kuberay import field_types, kueue
 from rayinfra_kuberay.equivalence import START_DEADLINE_MARGIN
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
@@ -42,6 +42,7 @@ _CLEAN_UP_FIELDS = ("shutdownAfterJobFinishes", "ttlSecondsAfterFinished", "dele
 
 
 def render_job(job: Job, submission: Submission, features: Features, rules: Rules) -> Rendered:
+    field_types.check_overrides(job.overrides, field_types.JOB)
     runtime_env = ray_runtime_env(job)
     spec = without_empty(
         entrypoint=job.entrypoint,

@@ -24,7 +24,7 @@ from rayinfra.provider import (
     ServiceParts,
     to_yaml,
 )
-from rayinfra_kuberay import fields, kueue, validation, wiring
+from rayinfra_kuberay import field_types, fields, kueue, validation, wiring
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import cluster_spec, groups_of, object_body
 from rayinfra_kuberay.rendering.merging import merged, without_empty
@@ -51,6 +51,7 @@ class RayServices:
         spec: Object = {CONFIG_KEY: to_yaml([config]), CLUSTER_KEY: cluster}
         if service.rollout == IN_PLACE:
             spec["upgradeStrategy"] = {"type": NO_NEW_CLUSTER}
+        field_types.check_overrides(service.overrides, field_types.SERVICE)
         spec = merged(spec, service.overrides)
         strategy = dig(spec, "upgradeStrategy", "type")
         if (strategy == NO_NEW_CLUSTER) != (service.rollout == IN_PLACE):
