@@ -95,4 +95,5 @@ __all__ = [
     "parse_quantity", "parse_time", "ray_runtime_env", "ray_version", "read_amounts", "references",
     "retry_conflicts", "seconds", "secret_values", "sizes", "stages", "start_params", "sweep",
     "tick_schedules", "to_yaml", "why_unread", "with_collector", "with_env",
+    "without_shortened_input",
 ]  # fmt: skip

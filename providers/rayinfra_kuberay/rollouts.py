@@ -14,6 +14,7 @@ from rayinfra.provider import (
     Obstacle,
     parse_time,
     retry_conflicts,
+    without_shortened_input,
 )
 from rayinfra_kuberay.rendering.merging import merged
 from rayinfra_kuberay.rendering.services import NO_NEW_CLUSTER
@@ -59,10 +60,11 @@ def _with_strategy(spec: Body, strategy: str) -> Object:
 def refusals(service: Live, warnings: list[Object]) -> list[Obstacle]:
     """The operator tells only in an event that Serve has refused this rollout's config."""
     since = json.loads(service.marks.get(ROLLOUT, "{}")).get("since") or float("inf")
-    return [
-        Obstacle(f"Serve refuses its config: {event['message'].partition('err: ')[2]}", fatal=True)
+    causes = [
+        without_shortened_input(event["message"].partition("err: ")[2])
         for event in warnings
         if event["reason"] == REFUSED_CONFIG
         and " 400 " in event.get("message", "")
         and parse_time(event["metadata"]["creationTimestamp"]) >= since - 1
     ]
+    return [Obstacle(f"Serve refuses its config: {cause}", fatal=True) for cause in causes]

@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from rayinfra.provider import Gone, NoHead, Unanswered, dashboard_headers
+from rayinfra.provider import Gone, NoHead, Unanswered, dashboard_headers, without_shortened_input
 from rayinfra_local.database import Database, Row
 from rayinfra_local.statuses import ClusterState, Node
 
@@ -58,6 +58,7 @@ class Dashboard:
             connection.close()
         if status == 404:
             return None
+        text = without_shortened_input(text).strip()
         # Of a traceback, only the last line tells the cause.
-        cause = (text.strip().rpartition("\n")[2] if "Traceback" in text else text.strip())[:500]
+        cause = (text.rpartition("\n")[2] if "Traceback" in text else text)[:500]
         raise Rejected(cause) if status == 400 else Unanswered(f"HTTP {status}: {cause}")

@@ -5,7 +5,7 @@ In the reaper's pod, this is all of that module.
 
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.clock import format_duration, format_time, parse_time
-from rayinfra.lifecycle.dashboard import dashboard_headers
+from rayinfra.lifecycle.dashboard import dashboard_headers, without_shortened_input
 from rayinfra.lifecycle.errors import (
     Conflict,
     Forbidden,
@@ -57,5 +57,5 @@ __all__ = [
     "ProviderError", "ServiceStatus", "Shape", "Stage", "Store", "Templates", "Unanswered",
     "Unreachable", "Word", "advance", "awaits_sweep", "cause", "dashboard_headers", "digest",
     "format_duration", "format_time", "is_gpu", "needs_guard", "parse_quantity", "parse_time",
-    "retry_conflicts", "sweep", "tick_schedules", "with_env",
+    "retry_conflicts", "sweep", "tick_schedules", "with_env", "without_shortened_input",
 ]  # fmt: skip
