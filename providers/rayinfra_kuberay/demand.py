@@ -27,6 +27,7 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.kueue import QUEUE_LABEL
 from rayinfra_kuberay.rbac import RBAC
+from rayinfra_kuberay.store.api import plural_of
 from rayinfra_kuberay.store.objects import (
     RECORD_KINDS,
     conditions,
@@ -149,12 +150,8 @@ def _pod_count(kind: str, body: Body) -> int:
 
 
 def _count_key(body: Body) -> str:
-    """Plurals follow English for nearly all kinds, which saves asking the server."""
-    noun, group = body["kind"].lower(), body["apiVersion"].rpartition("/")[0]
-    plural = f"{noun}es" if noun.endswith(("s", "x", "ch")) else f"{noun}s"
-    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-        plural = f"{noun[:-1]}ies"
-    return f"count/{plural}.{group}".removesuffix(".")
+    group = body["apiVersion"].rpartition("/")[0]
+    return f"count/{plural_of(body['kind'])}.{group}".removesuffix(".")
 
 
 def _special_counts(kind: str, spec: Body) -> dict[str, Decimal]:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 
 from rayinfra.provider import SCHEDULE, SECRET_KIND
 from rayinfra_kuberay.rbac import APPLY_ROLE, PLAN_ROLE, role, rule, user_roles
-from rayinfra_kuberay.store.api import Object
+from rayinfra_kuberay.store.api import Object, plural_of
 
 # Roles are printed with no server to ask, so these are the common ones.
 _WITHOUT_NAMESPACE = {
@@ -38,7 +38,7 @@ def stack_roles(namespace: str | None, objects: Mapping[str, Collection[str]]) -
 
 def _rules(kind: str, names: Collection[str]) -> Iterator[tuple[str, Object]]:
     version, _, name = kind.rpartition("/")
-    group, plural = version.rpartition("/")[0], _plural(name.lower())
+    group, plural = version.rpartition("/")[0], plural_of(name)
     if kind == SECRET_KIND:
         own = {"resourceNames": sorted(names)}
         yield PLAN_ROLE, {**rule(group, plural, "get"), **own}
@@ -47,14 +47,6 @@ def _rules(kind: str, names: Collection[str]) -> Iterator[tuple[str, Object]]:
     else:
         yield PLAN_ROLE, rule(group, plural, "list")
         yield APPLY_ROLE, rule(group, plural, "get list create update patch delete")
-
-
-def _plural(kind: str) -> str:
-    if kind == "endpoints":
-        return kind
-    if kind.endswith("y") and kind[-2] not in "aeiou":
-        return f"{kind[:-1]}ies"
-    return f"{kind}es" if kind.endswith(("s", "x", "ch", "sh")) else f"{kind}s"
 
 
 def _placed(body: Object, place: str) -> Object:

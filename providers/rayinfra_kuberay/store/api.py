@@ -181,6 +181,16 @@ def group_path(api_version: str) -> str:
     return f"/apis/{api_version}" if "/" in api_version else f"/api/{api_version}"
 
 
+def plural_of(kind: str) -> str:
+    """Plurals follow English for nearly all kinds, which saves asking the server."""
+    noun = kind.lower()
+    if noun == "endpoints":
+        return noun
+    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
+        return f"{noun[:-1]}ies"
+    return f"{noun}es" if noun.endswith(("s", "x", "ch", "sh")) else f"{noun}s"
+
+
 def watch_path(path: str, version: int | str, seconds: int, query: Mapping[str, str]) -> str:
     options = {"resourceVersion": version, "timeoutSeconds": seconds, **query}
     return f"{path}?watch=true&allowWatchBookmarks=true&{urlencode(options)}"
