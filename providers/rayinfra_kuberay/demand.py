@@ -26,6 +26,8 @@ from rayinfra.provider import (
     read_amounts,
 )
 from rayinfra_kuberay.kueue import QUEUE_LABEL
+from rayinfra_kuberay.rbac import RBAC
+from rayinfra_kuberay.store.api import plural_of
 from rayinfra_kuberay.store.objects import (
     RECORD_KINDS,
     conditions,
@@ -45,7 +47,6 @@ _WAITER = _container("wait-gcs-ready", ("200m", "256Mi"), ("200m", "256Mi"))
 _AUTOSCALER = _container("autoscaler", ("500m", "512Mi"), ("500m", "512Mi"))
 _SUBMITTER = _container("ray-job-submitter", ("500m", "200Mi"), ("1", "1Gi"))
 
-_RBAC = "rbac.authorization.k8s.io"
 _REPLICATED = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/ReplicaSet")
 
 
@@ -88,13 +89,13 @@ def _of_body(body: Body, live: bool) -> Demand:
     pods: list[Pods] = []
     cluster, objects = None, Counter({_count_key(body): 1})
     if kind == "ray.io/v1/RayJob":
-        if has_submitter_pod(dict(spec)):
+        if has_submitter_pod(spec):
             template = dig(spec, "submitterPodTemplate", "spec") or {"containers": [_SUBMITTER]}
             pod = pod_of(template)
             containers = tuple(evolve(container, overhead=True) for container in pod.containers)
             pods.append(Pods("submitter", evolve(pod, containers=containers)))
         # The job gets a Service of its own for the head.
-        objects.update({"count/jobs.batch": has_submitter_pod(dict(spec)), "count/services": 1})
+        objects.update({"count/jobs.batch": has_submitter_pod(spec), "count/services": 1})
         if not spec.get("clusterSelector") and not live:
             sidecars = [_SUBMITTER] * (spec.get("submissionMode") == "SidecarMode")
             cluster = _cluster(_mapping(spec.get("rayClusterSpec")), *sidecars)
@@ -118,7 +119,7 @@ def _cluster(spec: Body, *sidecars: Body) -> Demand:
         containers += [
             _AUTOSCALER if resources is None else {**_AUTOSCALER, "resources": resources}
         ]
-        objects.update([f"count/roles.{_RBAC}", f"count/rolebindings.{_RBAC}"])
+        objects.update([f"count/roles.{RBAC}", f"count/rolebindings.{RBAC}"])
         objects["count/serviceaccounts"] += not head.get("serviceAccountName")
     auth = _mapping(spec.get("authOptions"))
     if auth.get("mode") == "token" and not (
@@ -149,12 +150,8 @@ def _pod_count(kind: str, body: Body) -> int:
 
 
 def _count_key(body: Body) -> str:
-    """Plurals follow English for nearly all kinds, which saves asking the server."""
-    noun, group = body["kind"].lower(), body["apiVersion"].rpartition("/")[0]
-    plural = f"{noun}es" if noun.endswith(("s", "x", "ch")) else f"{noun}s"
-    if noun.endswith("y") and noun[-2:-1] not in "aeiou":
-        plural = f"{noun[:-1]}ies"
-    return f"count/{plural}.{group}".removesuffix(".")
+    group = body["apiVersion"].rpartition("/")[0]
+    return f"count/{plural_of(body['kind'])}.{group}".removesuffix(".")
 
 
 def _special_counts(kind: str, spec: Body) -> dict[str, Decimal]:

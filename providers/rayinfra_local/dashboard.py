@@ -7,7 +7,7 @@ from typing import Any
 
 from attrs import field, frozen
 
-from rayinfra.provider import Gone, NoHead, Unanswered
+from rayinfra.provider import Gone, NoHead, Unanswered, dashboard_headers, without_shortened_input
 from rayinfra_local.database import Database, Row
 from rayinfra_local.statuses import ClusterState, Node
 
@@ -40,8 +40,7 @@ class Dashboard:
         """The JSON answer; None for a 404. `body` is bytes, or else data to send as JSON."""
         import http.client
 
-        headers = {"Authorization": f"Bearer {self.token}"} if self.token else {}
-        headers["User-Agent"] = "rayinfra"  # without one, Ray 2.46 answers 500
+        headers = dashboard_headers(self.token)
         if body is not None and not isinstance(body, bytes):
             body, headers["Content-Type"] = json.dumps(body).encode(), "application/json"
         connection = http.client.HTTPConnection(self.head.dashboard, timeout=timeout)
@@ -59,6 +58,7 @@ class Dashboard:
             connection.close()
         if status == 404:
             return None
+        text = without_shortened_input(text).strip()
         # Of a traceback, only the last line tells the cause.
-        cause = (text.strip().rpartition("\n")[2] if "Traceback" in text else text.strip())[:500]
+        cause = (text.rpartition("\n")[2] if "Traceback" in text else text)[:500]
         raise Rejected(cause) if status == 400 else Unanswered(f"HTTP {status}: {cause}")

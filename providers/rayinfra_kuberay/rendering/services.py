@@ -24,18 +24,13 @@ from rayinfra.provider import (
     ServiceParts,
     to_yaml,
 )
-from rayinfra_kuberay import fields, kueue, validation, wiring
+from rayinfra_kuberay import field_types, fields, kueue, validation, wiring
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering.clusters import cluster_spec, groups_of, object_body
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
-from rayinfra_kuberay.store.objects import (
-    MARK_PREFIX,
-    dig,
-    ray_container,
-    shape_of,
-)
+from rayinfra_kuberay.store.objects import MARK_PREFIX, dig, ray_container, shape_of
 from rayinfra_kuberay.store.service_status import INCREMENTAL, SERVE_PORT
 
 CLUSTER_KEY, CONFIG_KEY = "rayClusterConfig", "serveConfigV2"
@@ -56,6 +51,7 @@ class RayServices:
         spec: Object = {CONFIG_KEY: to_yaml([config]), CLUSTER_KEY: cluster}
         if service.rollout == IN_PLACE:
             spec["upgradeStrategy"] = {"type": NO_NEW_CLUSTER}
+        field_types.check_overrides(service.overrides, field_types.SERVICE)
         spec = merged(spec, service.overrides)
         strategy = dig(spec, "upgradeStrategy", "type")
         if (strategy == NO_NEW_CLUSTER) != (service.rollout == IN_PLACE):
@@ -75,15 +71,12 @@ class RayServices:
 
     def check(self, rendered: Rendered, offline: bool = False) -> None:
         cluster = self.split(rendered.body).cluster
-        # In this order: the later checks rely on the types that the first one checks.
-        for problems in (
+        validation.refuse_first(
             self.features.problems(rendered.body),
             validation.problems(cluster, self.features),
             wiring.problems(rendered.body),
             _problems(rendered.body["spec"], self.features),
-        ):
-            for problem in problems:
-                raise DeclarationError(problem)
+        )
 
     def split(self, body: Body) -> ServiceParts:
         cluster, options = self.split_keys(body)
@@ -114,7 +107,7 @@ class RayServices:
 
     def option(self, path: Path, live: Body) -> Field:
         if path == ("upgradeStrategy", "type"):
-            return Field(("upgradeStrategy", "type"), Effect.IN_PLACE, default=NEW_CLUSTER)
+            return Field(path, Effect.IN_PLACE, default=NEW_CLUSTER)
         known = fields.field(SERVICE, ("spec", *path), live)
         name = ("overrides", *known.name[1:])
         if path == ("suspend",):

@@ -8,18 +8,18 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from rayinfra.provider import Live, NoHead, Unanswered, parse_time
+from rayinfra.provider import Live, NoHead, Unanswered, dashboard_headers, parse_time
 from rayinfra_kuberay.store.api import Api, Object, Response, exchange, raise_for, status_of
 from rayinfra_kuberay.store.objects import (
+    AUTH_TOKEN,
     CLUSTER_LABEL,
     conditions,
     container_status,
     container_with,
     dashboard_port,
     dig,
-    env_entry,
+    head_env,
     head_service,
-    ray_container,
 )
 
 _TIMEOUT = 10
@@ -29,7 +29,7 @@ _LONGEST_SECRET_NAME = 50
 
 def token_secret(name: str, spec: Mapping[str, Any]) -> tuple[str, str] | None:
     """The Secret and key that hold a cluster's token; None if no Secret does."""
-    by_hand = env_entry(ray_container(spec.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+    by_hand = head_env(spec, AUTH_TOKEN)
     if by_hand:
         reference = dig(by_hand, "valueFrom", "secretKeyRef")
         return (reference["name"], reference["key"]) if reference else None
@@ -46,8 +46,7 @@ def ask_directly(
     host: str, port: int, method: str, path: str, headers: Mapping[str, str]
 ) -> Response:
     connection = http.client.HTTPConnection(host, port, timeout=_TIMEOUT)
-    # An older Ray fails without a user agent.
-    return exchange(connection, method, path, None, {"User-Agent": "rayinfra", **headers})
+    return exchange(connection, method, path, None, headers)
 
 
 class Dashboards:
@@ -62,7 +61,7 @@ class Dashboards:
         spec = cluster.body["spec"]
         source = token_secret(cluster.name, spec)
         if source is None:
-            by_hand = env_entry(ray_container(spec.get("headGroupSpec")), "RAY_AUTH_TOKEN")
+            by_hand = head_env(spec, AUTH_TOKEN)
             return by_hand.get("value") if by_hand else None
         encoded = dig(self._api.find(f"{self._core}/secrets/{source[0]}"), "data", source[1])
         if not encoded:
@@ -102,8 +101,7 @@ class Dashboards:
 
     def _ask(self, cluster: Live, path: str, method: str) -> bytes | None:
         # The API server strips Authorization, so Ray takes the token from this header.
-        token = self.token(cluster)
-        headers = {"X-Ray-Authorization": f"Bearer {token}"} if token else {}
+        headers = dashboard_headers(self.token(cluster), "X-Ray-Authorization")
         routes = [self._by_proxy, self._by_detour] if self.detour else [self._by_proxy]
         failures = []
         for route in reversed(routes) if self._prefers_detour else routes:
@@ -122,6 +120,8 @@ class Dashboards:
         named = "dashboard" in (dig(cluster.body, "status", "endpoints") or ("dashboard",))
         port = "dashboard" if named else dashboard_port(cluster.body)
         proxy = f"{self._core}/services/{head_service(cluster.body)}:{port}/proxy"
+        # To the API server, its client gives its own name.
+        headers = {name: value for name, value in headers.items() if name != "User-Agent"}
         response = self._api.send_once(method, proxy + path, None, headers, _TIMEOUT)
         from_kubernetes = status_of(response)
         if from_kubernetes and response.status in (401, 403):
