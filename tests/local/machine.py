@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+from pathlib import Path
 
 import psutil
 
@@ -28,7 +29,7 @@ def ended(process):
 
 class Machine:
     def __init__(self, home):
-        self.home = home
+        self.home = Path(home)
         self.backend = Local(home=home).open()
         self._serials = itertools.count()
 
