@@ -60,7 +60,8 @@ def _never(step: Step, change: Planned) -> None:
     raise AssertionError(f"{change.address} has no such step")
 
 
-# Jobs come after all that they could run on. A shared cluster depends on what is to use it.
+# Jobs come after all that they could run on; services beside them, as either may wait for the
+# other. A shared cluster depends on what is to use it.
 _JOBS, _AFTER_JOBS, _LAST = 1, 2, 3
 
 _SHARED_CLUSTER = Kind[SharedCluster, shared.Acquisition, shared.SharedChange](
@@ -107,7 +108,7 @@ _MANIFEST = Kind[Manifest, ObjectChange, ObjectRemoval](
     manifest_status.describe,
 )
 _SERVICE = Kind[Service, service.ServiceChange, service.ServiceRemoval](
-    Planning(Service, service.plan, service.plan_removals, _AFTER_JOBS),
+    Planning(Service, service.plan, service.plan_removals, _JOBS),
     Steps(
         (service.ServiceChange, service.ServiceRemoval),
         service_steps.build,

@@ -37,6 +37,15 @@ def test_promise_3_adopt_only_stamps(world):
 
 
 @pytest.mark.parametrize("resource", [cluster(adopt=True), config(adopt=True)])
+def test_replace_is_refused_until_the_resource_is_adopted(world, resource):
+    unowned(world, resource)
+    with pytest.raises(PlanError, match="would have no effect: this plan adopts it"):
+        world.plan(resource, replace=resource)
+    world.apply(resource)
+    assert actions(world.plan(resource, replace=resource)) == {resource.address: "replace"}
+
+
+@pytest.mark.parametrize("resource", [cluster(adopt=True), config(adopt=True)])
 def test_promise_3_another_stacks_object_cannot_be_adopted_or_destroyed(world, resource):
     world.stack(resource, name="other").apply()
     with pytest.raises(PlanError, match="belongs to stack other"):

@@ -169,3 +169,22 @@ def test_promise_7_a_claims_policy_changes_on_every_cluster_of_a_pool(world, run
     world.apply(*jobs(triggers=1 + runs_again, idle_ttl="1m"))
     assert [Claims.of(each).idle_ttl for each in world.list("cluster")] == [60, 60]
     world.stack().destroy()
+
+
+@pytest.mark.parametrize("drifts", [False, True])
+def test_promise_7_forget_releases_a_protected_claim_that_no_apply_reaches(kuberay, drifts):
+    on = pool(fixed(), count=2, prevent_destroy=True)
+    kuberay.outcome = JobState.RUNNING
+    kuberay.stack(job("a", on=on), job("b", on=on)).apply(no_wait=True, parallelism=1)
+    for name in kuberay.names("job"):
+        kuberay.finish(name)
+    _, second = clusters = kuberay.names("cluster")
+    if drifts:
+        kuberay.body("cluster", second)["spec"]["workerGroupSpecs"][0]["replicas"] = 0
+    lifted = pool(fixed(), count=2 if drifts else 1)
+    kuberay.apply(job("a", on=lifted), job("b", on=lifted))
+    with pytest.raises(PlanError, match=r"`rayinfra forget shared_cluster\.pool`"):
+        kuberay.stack(lifted).destroy()
+    kuberay.stack(lifted).forget("shared_cluster.pool")
+    kuberay.stack(lifted).destroy()
+    assert kuberay.names("cluster") == clusters

@@ -67,6 +67,25 @@ def test_with_detach_ticks_are_skipped_until_their_dependencies_have_succeeded(w
         stack.trigger("nightly")
 
 
+def test_a_dependencys_success_counts_while_it_is_among_the_last_ten_runs(world):
+    stack = world.stack(nightly(jobs=[job("score")], depends_on=[PREPARE]))
+
+    def fail(times):
+        world.outcome = JobState.FAILED
+        for _ in range(times):
+            with pytest.raises(JobFailedError):
+                stack.apply(replace=PREPARE)
+        world.outcome = JobState.SUCCEEDED
+        world.clock.advance(60)
+
+    stack.apply()
+    fail(9)
+    stack.trigger("nightly")
+    fail(1)
+    with pytest.raises(JobFailedError, match="had not succeeded"):
+        stack.trigger("nightly")
+
+
 @pytest.mark.parametrize(
     ("arguments", "field"),
     [

@@ -11,12 +11,14 @@ from rayinfra import (
     ClusterSpec,
     DeclarationError,
     Job,
+    PlanError,
     SecretRef,
     Service,
     SharedCluster,
+    Volume,
     WorkerGroup,
 )
-from rayinfra.kinds.service import health
+from rayinfra.kinds.service import health, steps
 from rayinfra.kinds.service.progress import Progress
 from rayinfra.lifecycle.live import CLUSTER, JOB, SERVICE, JobState, ServiceStatus
 from rayinfra_kuberay.store.objects import shape_of
@@ -256,3 +258,43 @@ def test_an_output_stays_known_while_its_job_is_only_updated(world, edit):
 def test_a_shared_cluster_that_it_depends_on_is_acquired(world):
     world.apply(service(depends_on=[SharedCluster("pool", SPEC)]), no_wait=True)
     assert len(world.names(CLUSTER)) == 1
+
+
+def mounting(name="data", **arguments):
+    return Service(
+        "api", "app:build", ClusterSpec(IMAGE, volumes=[Volume(name, "1Gi", **arguments)])
+    )
+
+
+def test_a_volume_is_replaced_only_once_no_service_mounts_it(world):
+    data, edited = Volume("data", "1Gi"), mounting(storage_class="fast")
+    world.apply(mounting(), no_wait=True)
+    replacing = [(mounting(), {"replace": data.address})]
+    if not world.local:  # A folder has no storage class.
+        replacing.append((edited, {}))
+    for declared, options in replacing:
+        with pytest.raises(PlanError, match=r"rayinfra destroy --force --target rayservice\.api"):
+            world.plan(declared, **options)
+    assert world.plan(Volume("data", "1Gi", storage_class="fast")).has_changes
+    assert entry(world.plan(mounting("other", storage_class="fast")))["rollout"] == "new_cluster"
+    world.stack(edited).destroy(target=edited.address, force=True)
+    world.apply(edited, no_wait=True, force=True)
+
+
+def test_a_change_of_a_service_overtakes_the_job_that_waits_behind_it(world, monkeypatch):
+    def check(**arguments):
+        return Job("check", "true", SPEC, depends_on=[service(**arguments)])
+
+    monkeypatch.setattr(steps, "_see_through", lambda step, change, written: written)
+    world.stack(check()).apply(detach=True)
+    assert not world.plan(check()).has_changes
+    assert "it was waiting, and rayservice.api changes" in str(world.plan(check(env={"A": "b"})))
+    world.apply(check(env={"A": "b"}))
+    assert len(world.names(JOB)) == 1
+
+
+def test_replace_is_refused_for_a_service_that_is_being_adopted(world):
+    world.apply(service(), no_wait=True)
+    world.stack().forget("rayservice.api")
+    with pytest.raises(PlanError, match="would have no effect: this plan adopts it"):
+        world.plan(service(adopt=True), replace="rayservice.api")

@@ -112,7 +112,7 @@ def decide(context: Context, change: C, adopt: bool) -> C:
         return written(Action.CREATE, reason, after=rendered.shape)
     diff = compare(dialect, rendered, live, change.ignored)
     if not context.owns(live):
-        check_adoption(address, adopt, live, [field.name for field in diff.fields])
+        check_adoption(context, address, adopt, live, [field.name for field in diff.fields])
         return written(Action.UPDATE, "adopt: it is only stamped", guards=overdue(live))
     old, shape = stamp_of(live), live.cluster_status and live.cluster_status.shape
     diff, stamp = with_policies(diff, change.stamp, old, change.ignored)
@@ -141,7 +141,9 @@ def _listing(names: list[str]) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def check_adoption(address: str, adopt: bool, live: Live, differing: list[str]) -> None:
+def check_adoption(
+    context: Context, address: str, adopt: bool, live: Live, differing: list[str]
+) -> None:
     if live.unreadable:
         problem = f"{live.unreadable}."
     elif live.controller:
@@ -160,6 +162,8 @@ def check_adoption(address: str, adopt: bool, live: Live, differing: list[str]) 
             f"adopt=True only stamps, and {_listing(differing)} would change too. Declare it as it "
             "is (`rayinfra import --live` prints that), adopt it, and then change it."
         )
+    elif address in context.options.replace:
+        problem = "--replace would have no effect: this plan adopts it. Apply without that first."
     else:
         return
     raise PlanError(f"{address} exists already, but {problem}")

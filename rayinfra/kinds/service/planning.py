@@ -13,6 +13,7 @@ from rayinfra.kinds.cluster.planning import CLUSTER_FIELDS
 from rayinfra.kinds.job.changes import KeptRun
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
+from rayinfra.kinds.references import replaced_volume
 from rayinfra.kinds.service import serve_config, wording
 from rayinfra.kinds.service.edit import (
     Declared,
@@ -32,6 +33,7 @@ from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.changes import CREATES, Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, flat_fields, with_policies
+from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import NOT_FIELDS, Ignored
 from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write
@@ -215,7 +217,7 @@ def _create(context: Context, change: ServiceChange) -> ServiceChange:
         reason = "the earlier one is still being deleted"
     elif live:
         if not context.owns(live):
-            named_object.check_adoption(change.address, False, live, [])
+            named_object.check_adoption(context, change.address, False, live, [])
         action, reason = Action.REPLACE, "its Manifest was only stored here"
     summary = wording.of_service(change.declared.service)
     return evolve(change, action=action, reason=reason, summary=summary)
@@ -227,11 +229,17 @@ def _update(context: Context, change: ServiceChange, live: Live) -> ServiceChang
     edit = compare_service(context.dialect, change.declared, live, clusters if owned else ())
     if not owned:
         differing = [each.name for each in edit.fields]
-        named_object.check_adoption(change.address, service.adopt, live, differing)
+        named_object.check_adoption(context, change.address, service.adopt, live, differing)
         return evolve(change, action=Action.UPDATE, reason="adopt: it is only stamped")
     old, verdict = stamp_of(live), edit.verdict
     diff, stamp = with_policies(Diff(edit.fields), change.stamp, old, change.ignored)
     change = evolve(change, stamp=stamp, edit=edit, needed=old.depends_on)
+    if volume := replaced_volume(context, live):
+        raise PlanError(
+            f"{change.address} mounts {volume}, which this plan would replace, and no rollout can "
+            "do that. Give the new volume another name; or, for an outage, first run "
+            f"`rayinfra destroy --force --target {change.address}`."
+        )
     if verdict.rollout is Rollout.OUTAGE and (verdict.new_cluster or change.declared.renew):
         context.refuse_if_protected(change.address, old, f"delete its cluster ({verdict.cause})")
     if diff.fields or verdict != Verdict():
