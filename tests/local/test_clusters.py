@@ -93,7 +93,7 @@ print("seen", json.dumps([dict(os.environ), ray.get(task.remote()), ray.cluster_
         assert (seen["HOME"], seen["MINE"]) == (mine["HOME"], mine["MINE"])
         assert (seen["SHARED"], seen["KEY"]) == ("cluster", "$HOME ${UNSET}")
         assert "OF_THE_CREATOR" not in seen
-        assert "RAY_CLOUD_INSTANCE_ID" not in seen
+        assert not {"RAY_CLOUD_INSTANCE_ID", "RAY_NODE_TYPE_NAME"} & seen.keys()
     assert task["ROLE"] == "worker"
     assert resources["CPU"] == 3
     assert "MINE" not in json.dumps(job.body)

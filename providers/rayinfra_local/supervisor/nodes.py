@@ -50,12 +50,11 @@ def start(
     variables = {
         **environment.for_node(private["environment"], cluster.body, declared),
         processes.NODE_VARIABLE: node.id,
-        "RAY_NODE_TYPE_NAME": node.group,
         "RAY_AUTH_MODE": cluster.body["auth"],
     }
-    # Without autoscaling, Ray's monitor expects no instance id, and one can stop it for good.
+    # Without autoscaling, Ray's monitor names the nodes itself, and fails if they have these names.
     if cluster.body.get("autoscaling"):
-        variables["RAY_CLOUD_INSTANCE_ID"] = node.id
+        variables |= {"RAY_CLOUD_INSTANCE_ID": node.id, "RAY_NODE_TYPE_NAME": node.group}
     if cluster.body["auth"] == "token":
         variables["RAY_AUTH_TOKEN"] = private["token"]
     # The options may hold a password, so they stay off the command line.
