@@ -89,6 +89,20 @@ def test_only_a_stack_that_hands_jobs_over_needs_or_gives_more_rights(stack, ser
     wait_for(lambda: not may(server, reaper.user, "create", "rayjobs"), "the second Role to go")
 
 
+def test_promise_8_the_reaper_can_ask_a_cluster_it_made_after_the_templates_go(
+    stack, server, reaper
+):
+    declared = stack(job(on=POOL))
+    hand_over(declared, server, reaper)
+    advance(reaper.store)
+    server.finish_job(*server.names("rayjobs"))
+    advance(reaper.store)
+    declared.apply()
+    wait_for(lambda: not may(server, reaper.user, "create", "rayjobs"), "the second Role to go")
+    [token] = server.names("rayclusters")
+    assert may(server, reaper.user, "get", "secrets", token)
+
+
 def test_what_could_not_be_started_is_refused_before_anything_is_written(stack, server, proxy):
     declared = stack(job(env={"TOKEN": "hunter2-hunter2"}))
     proxy.once(lambda r: "dryRun" in r.query, refusal(422, "the policy denies hunter2-hunter2"))

@@ -21,6 +21,7 @@ from rayinfra.provider import (
 from rayinfra_kuberay.permissions import Permission, granted_by, require
 from rayinfra_kuberay.rbac import RBAC, START_RULES, STARTS, role, rule
 from rayinfra_kuberay.reaper import manifests
+from rayinfra_kuberay.reaper.tokens import Tokens
 from rayinfra_kuberay.store.bundle_parts import part_names
 from rayinfra_kuberay.store.dashboard import token_secret
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
@@ -63,6 +64,10 @@ def grant(store: KubernetesStore) -> None:
         known = json.loads(dig(live, "metadata", "annotations", _GRANTS) or "{}")
         grants = {each.name: known.get(each.name) or _secrets(store, each) for each in templates}
         names = sorted({name for granted in grants.values() for name in granted})
+        # A cluster that the reaper made outlives its template, and has to be asked if it is idle.
+        tokens = {name for bundle in known for name in known[bundle] if not name.startswith(bundle)}
+        if orphaned := tokens.difference(names):
+            Tokens(store).grant(orphaned)
         body = role(STARTS, [*START_RULES, {**rule("", "secrets", "get"), "resourceNames": names}])
         version = {"resourceVersion": live["metadata"]["resourceVersion"]} if live else {}
         body["metadata"].update(version, annotations={_GRANTS: json.dumps(grants)})

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from rayinfra.provider import CLUSTER, JOB, Body, Conflict, Gone, retry_conflicts
+from rayinfra.provider import CLUSTER, JOB, Body, Conflict, Gone, Live, retry_conflicts
 from rayinfra_kuberay.rbac import rule
 from rayinfra_kuberay.reaper import manifests
 from rayinfra_kuberay.store.dashboard import token_secret
@@ -34,17 +34,16 @@ class Tokens:
         }
         clusters = self._store.list(CLUSTER)
         self.grant(
-            [(c.name, c.body) for c in clusters if c.name in timed or (c.stamp and c.stamp.expires)]
+            _secrets(c for c in clusters if c.name in timed or (c.stamp and c.stamp.expires))
         )
 
     def admit(self, name: str, body: Body) -> None:
         source = token_secret(name, body["spec"])
         with self._granting:
             if source and source[0] not in self._granted:
-                self.grant([(name, body)])
+                self.grant({source[0]})
 
-    def grant(self, clusters: Sequence[tuple[str, Body]]) -> None:
-        wanted = _secrets(clusters)
+    def grant(self, wanted: set[str]) -> None:
         empty = manifests.tokens_role()
         path = manifests.path(empty, self._store.namespace)
 
@@ -59,7 +58,7 @@ class Tokens:
             granted.update(dict.fromkeys(wanted, now))
             old = {name for name, at in granted.items() if now - at > _GRANT_GRACE_SECONDS}
             if old:
-                used = _secrets([(c.name, c.body) for c in self._store.list(CLUSTER)])
+                used = _secrets(self._store.list(CLUSTER))
                 granted = {name: at for name, at in granted.items() if name not in old - used}
             # A rule with no names would grant every Secret.
             rules = (
@@ -83,5 +82,5 @@ class Tokens:
         self._granted |= wanted
 
 
-def _secrets(clusters: Sequence[tuple[str, Body]]) -> set[str]:
-    return {source[0] for name, body in clusters if (source := token_secret(name, body["spec"]))}
+def _secrets(clusters: Iterable[Live]) -> set[str]:
+    return {source[0] for c in clusters if (source := token_secret(c.name, c.body["spec"]))}
