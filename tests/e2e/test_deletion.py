@@ -4,6 +4,7 @@ import pytest
 
 from rayinfra import DeleteCluster, DeleteJob, DeleteWorkers, Deletion, Job, Submitter, reap
 from rayinfra.lifecycle.live import JOB
+from tests.sandbox.pythons import RAY_RELEASE
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 from tests.support.targets import needs_kuberay, python
@@ -93,6 +94,8 @@ def test_a_failed_submission_goes_through_every_stage_on_time(kuberay):
 
 
 def test_a_group_grows_from_zero_shrinks_back_and_the_cluster_goes_after_its_delay(target):
+    if not target.is_local and RAY_RELEASE < (2, 40):
+        pytest.skip("Ray ignores a group's idle_timeout before 2.40")
     empty, grown = target.gate(), target.gate()
     group = specs.group(max_replicas=2, idle_timeout="3s", ray_resources={"w": 1})
     job = Job(

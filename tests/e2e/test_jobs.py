@@ -23,6 +23,7 @@ from rayinfra import (
     SecretRef,
 )
 from rayinfra.lifecycle.live import BUNDLE, JOB, RECORD
+from tests.sandbox.pythons import OWN_RAY, RAY_VERSION
 from tests.sandbox.waiting import wait_for
 from tests.support import cli
 from tests.support.targets import bearer, printed, python
@@ -261,6 +262,8 @@ def test_run_takes_no_lock_and_leaves_nothing(warm, tmp_path):
 
 
 def test_connect_runs_a_task_from_this_process(warm):
+    if not warm.is_local and RAY_VERSION != OWN_RAY:
+        pytest.skip("Ray Client needs the same version of Ray on both sides")
     import ray
 
     with warm.owner.connect(warm.owned) as cluster:
