@@ -11,6 +11,7 @@ from rayinfra_kuberay.store.job_logs import without_counts
 @pytest.fixture
 def copy(monkeypatch, capsysbinary):
     """What a reader sees of a log that grows by these pieces, with one look after each."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
 
     def copied(pieces):
         written = b""
@@ -29,6 +30,25 @@ def copy(monkeypatch, capsysbinary):
         return without_counts(capsysbinary.readouterr().out.decode(errors="replace"), whole=True)
 
     return copied
+
+
+def test_ray_2_52_with_a_token_is_asked_on_the_drivers_node(monkeypatch):
+    """The end-to-end tests show this on that Ray itself, which CI does not run."""
+    asked = []
+
+    def chunks(method, path, body=None, timeout=30, agent=""):
+        asked.append((agent, path.partition("?")[0]))
+        yield b"text"
+
+    monkeypatch.setattr(program, "chunks", chunks)
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "token")
+    info = {"submission_id": "j", "driver_node_id": "n", "driver_agent_http_address": "http://n:1"}
+    for release, mode in [((2, 52), "token"), ((2, 52), "disabled"), ((2, 53), "token")]:
+        monkeypatch.setattr(program, "ray_release", lambda release=release: release)
+        monkeypatch.setenv("RAY_AUTH_MODE", mode)
+        assert program.log_file(info, ".outputs") == (b"text", False)
+    by_dashboard = ("", "/api/v0/logs/file")
+    assert asked == [("http://n:1", "/logs/job-driver-j.log.outputs"), by_dashboard, by_dashboard]
 
 
 def numbered(first, last):

@@ -78,7 +78,10 @@ class Environment:
 
 def ray(version):
     # Older releases break on these packages' later versions, and do not say so.
-    return Environment(f"ray-{version}", (f"ray[default]=={version}", "click<8.3", "protobuf<6"))
+    pins = "click<8.3", "protobuf<6"
+    # One test leaves Ray Data's actors behind, and CI does not run it on the older Ray.
+    extras = "default,data" if version == RAY_VERSION else "default"
+    return Environment(f"ray-{version}", (f"ray[{extras}]=={version}", *pins))
 
 
 def _client_requirements():

@@ -7,6 +7,7 @@ only the standard library, so it is the same for every Ray.
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import http.client
 import io
@@ -18,7 +19,7 @@ import time
 import zipfile
 from collections.abc import Iterator
 from typing import Any
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 # KubeRay retries a job whose submitter has given up, but not once it has itself waited 300 s.
 PATIENCE_SECONDS = 220
@@ -30,7 +31,7 @@ GAP = b"[rayinfra] Lines are missing here: the log grew too fast to be copied wh
 # The kubelet keeps 10 MiB of a log. A longer copy counts its lines, so that a gap can be told.
 LONG_BYTES, COUNT = 6 * 2**20, b"[rayinfra] lines so far: "
 SHORT_BYTES, ANCHOR_BYTES, ATTEMPTS_AT_END = 2**20, 2**14, 20
-FIRST_RAY_THAT_KEEPS_MODES = [2, 61]
+FIRST_RAY_THAT_KEEPS_MODES, RAY_WHOSE_TOKEN_BLOCKS_LOGS = (2, 61), (2, 52)
 # Python runs this as it starts, in each of the job's processes on every node.
 RESTORE_MODES = """\
 import contextlib, os, sys
@@ -67,19 +68,26 @@ def token() -> str:
     return os.environ.get("RAY_AUTH_TOKEN", "").strip()
 
 
-def chunks(method: str, path: str, body: Any = None, timeout: float = 30) -> Iterator[bytes]:
-    """Ray's answer as it comes. LookupError for a 404, and OSError for what may pass."""
+def chunks(
+    method: str, path: str, body: Any = None, timeout: float = 30, agent: str = ""
+) -> Iterator[bytes]:
+    """Ray's answer as it comes. LookupError for a 404, and OSError for what may pass.
+
+    With `agent`, that node is asked for the end of a file, in place of the dashboard.
+    """
     headers = {"User-Agent": "rayinfra"}  # without one, Ray 2.46 answers 500
     if token():
         headers["Authorization"] = f"Bearer {token()}"
     if isinstance(body, dict):
         body, headers["Content-Type"] = json.dumps(body), "application/json"
-    address = os.environ["RAY_DASHBOARD_ADDRESS"]
+    if agent:
+        headers["Range"] = f"bytes=-{MOST_BYTES + 1}"
+    address = urlsplit(agent).netloc or os.environ["RAY_DASHBOARD_ADDRESS"]
     try:
         with contextlib.closing(http.client.HTTPConnection(address, timeout=timeout)) as connection:
             connection.request(method, path, body, headers)
             response = connection.getresponse()
-            if response.status != 200:
+            if response.status not in (200, 206):
                 # The rest of an error's text is a traceback.
                 cause = response.read().decode(errors="replace").strip().rpartition("\n")[2]
                 kinds = {400: Refused, 413: Refused, 404: LookupError}
@@ -96,6 +104,11 @@ def ask(method: str, path: str, body: Any = None, timeout: float = 30) -> Any:
         return None
 
 
+@functools.cache
+def ray_release() -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", ask("GET", "/api/version")["ray_version"])[:2]))
+
+
 def log_file(info: Any, suffix: str = "", lines: int = -1) -> tuple[bytes, bool]:
     """A file's last lines, and whether they are more than are returned.
 
@@ -104,8 +117,13 @@ def log_file(info: Any, suffix: str = "", lines: int = -1) -> tuple[bytes, bool]
     """
     name = f"job-driver-{info['submission_id']}.log{suffix}"
     query = {"node_id": info["driver_node_id"], "filename": name, "lines": lines, "timeout": 120}
+    if token() and ray_release() == RAY_WHOSE_TOKEN_BLOCKS_LOGS:
+        # Its dashboard leaves the token out when it asks the node for the file.
+        answer = chunks("GET", f"/logs/{quote(name)}", None, 5, info["driver_agent_http_address"])
+    else:
+        answer = chunks("GET", f"/api/v0/logs/file?{urlencode(query)}&format=text", timeout=120)
     data, cut = bytearray(), False
-    for chunk in chunks("GET", f"/api/v0/logs/file?{urlencode(query)}&format=text", timeout=120):
+    for chunk in answer:
         if chunk.startswith(b"[get_logs] Fetch log error"):  # how an older Ray fails
             raise OSError(chunk.decode(errors="replace"))
         data += chunk
@@ -116,10 +134,9 @@ def log_file(info: Any, suffix: str = "", lines: int = -1) -> tuple[bytes, bool]
 
 def with_modes_restored(data: bytes) -> bytes:
     """An older Ray drops the executable bits as it unzips."""
-    version = [int(n) for n in re.findall(r"\d+", ask("GET", "/api/version")["ray_version"])]
     with zipfile.ZipFile(buffer := io.BytesIO(data), "a") as archive:
         names = [e.filename for e in archive.infolist() if e.external_attr >> 16 & 0o100]
-        if not names or version >= FIRST_RAY_THAT_KEEPS_MODES:
+        if not names or ray_release() >= FIRST_RAY_THAT_KEEPS_MODES:
             return data
         if "sitecustomize.py" in archive.namelist():
             print("[rayinfra] With this Ray and a sitecustomize.py, no file may be executable.")

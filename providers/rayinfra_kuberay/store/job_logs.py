@@ -16,6 +16,7 @@ from rayinfra_kuberay.store.objects import container_status, container_with, dig
 # As rendering/submitter_program.py writes them.
 _COUNT = re.compile(r"\[rayinfra\] lines so far: (\d{1,18})")
 _OUTPUTS = "outputs: "
+_RAY_WHOSE_TOKEN_BLOCKS_LOGS = "2.52."
 
 
 def submitter_container(pod: Object) -> str:
@@ -47,9 +48,12 @@ def outputs_left(pods: Sequence[Object]) -> Any:
 def driver_file(
     dashboards: Dashboards, cluster: Live, job_id: str, suffix: str = "", lines: int | None = None
 ) -> bytes | None:
-    """The job's log, or a file beside it. None if Ray has not started the job."""
+    """The job's log, or a file beside it. None if Ray has not started the job, or cannot say."""
     info = dashboards.ask(cluster, f"/api/jobs/{quote(job_id, safe='')}", "GET")
     if not dig(info, "driver_node_id"):
+        return None
+    version = dig(dashboards.ask(cluster, "/api/version", "GET"), "ray_version") or ""
+    if version.startswith(_RAY_WHOSE_TOKEN_BLOCKS_LOGS) and dashboards.token(cluster):
         return None
     name = f"job-driver-{job_id}.log{suffix}"
     query = {"node_id": info["driver_node_id"], "filename": name, "lines": lines or -1}
