@@ -83,7 +83,8 @@ def _detach(stack, *flags):
 def _new_jobs(server, count):
     """Each job's name, as soon as it is created."""
     seen, deadline = set(), time.monotonic() + _LONGEST_SECONDS
-    path = f"{server.path('rayjobs')}?watch=true&timeoutSeconds=60"
+    # With no version, the server waits for word from etcd that an old one does not give.
+    path = f"{server.path('rayjobs')}?watch=true&resourceVersion=0&timeoutSeconds=60"
     while time.monotonic() < deadline:  # a server may end a watch at any time
         with closing(server.send("GET", path, stream=True)) as events:
             require(events.status == 200, f"the watch was answered with {events.status}")
