@@ -57,5 +57,7 @@ def _heaviest_unordered(
     for address, weight in scaled.items():
         events.add_edge("source", ("start", address), capacity=weight)
         events.add_edge(("end", address), "sink", capacity=weight)
-    cut = networkx.maximum_flow_value(events, "source", "sink")
+    # The default search takes quadratic time on a long chain of unequal jobs.
+    search = networkx.flow.boykov_kolmogorov
+    cut = networkx.maximum_flow_value(events, "source", "sink", flow_func=search)
     return Decimal(sum(scaled.values()) - cut) / _SCALE
