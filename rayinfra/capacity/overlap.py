@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+from collections import Counter
 from collections.abc import Collection, Mapping
 from decimal import Decimal
 
@@ -23,7 +24,7 @@ def heaviest_moment(
     most = sum(heapq.nlargest(parallelism, weights.values()), ZERO)
     if len(weights) < 2 or parallelism < 2 or not _ordered(weights, needs):
         return most
-    return min(most, _heaviest_unordered(weights, needs))
+    return min(most, _heaviest_unordered(*_with_lines_joined(weights, needs)))
 
 
 def _upstream(addresses: Collection[str], needs: Mapping[str, Collection[str]]) -> set[str]:
@@ -38,6 +39,28 @@ def _upstream(addresses: Collection[str], needs: Mapping[str, Collection[str]]) 
 
 def _ordered(jobs: Collection[str], needs: Mapping[str, Collection[str]]) -> bool:
     return not _upstream(jobs, needs).isdisjoint(jobs)
+
+
+def _with_lines_joined(
+    weights: Mapping[str, Decimal], needs: Mapping[str, Collection[str]]
+) -> tuple[dict[str, Decimal], dict[str, set[str]]]:
+    """Jobs in an unbranched line never overlap, so the search may take them as their heaviest."""
+    from networkx.utils import UnionFind
+
+    pairs = [(a, n) for a in {*weights, *_upstream(weights, needs)} for n in needs.get(a, ())]
+    dependents = Counter(need for _, need in pairs)
+    line: UnionFind[str] = UnionFind()
+    for address, need in pairs:
+        if len(needs[address]) == dependents[need] == 1:
+            line.union(address, need)
+    heaviest: dict[str, Decimal] = {}
+    for address, weight in weights.items():
+        heaviest[line[address]] = max(weight, heaviest.get(line[address], ZERO))
+    between: dict[str, set[str]] = {}
+    for address, need in pairs:
+        if line[address] != line[need]:
+            between.setdefault(line[address], set()).add(line[need])
+    return heaviest, between
 
 
 def _heaviest_unordered(
@@ -57,7 +80,7 @@ def _heaviest_unordered(
     for address, weight in scaled.items():
         events.add_edge("source", ("start", address), capacity=weight)
         events.add_edge(("end", address), "sink", capacity=weight)
-    # The default search takes quadratic time on a long chain of unequal jobs.
+    # On a deep graph, the default search takes several times as long.
     search = networkx.flow.boykov_kolmogorov
     cut = networkx.maximum_flow_value(events, "source", "sink", flow_func=search)
     return Decimal(sum(scaled.values()) - cut) / _SCALE
