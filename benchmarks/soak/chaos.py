@@ -12,6 +12,9 @@ from tests.sandbox.control_plane import restart_api_server
 # Each round ends with a lull of all users, about as long as a killed apply's hold and the idle TTL
 # together. So the shared cluster expires, at times just as it is wanted again.
 _ROUND_SECONDS, _LULL_SECONDS = 300, 80
+# Kubernetes' own controllers and kube-proxy back off further with each outage, until two minutes
+# have been calm. With restarts closer than that, they stop following a Service's pods.
+_BETWEEN_RESTARTS, _BETWEEN_REAPER_KILLS = (135, 200), (40, 110)
 
 
 def run(projects, kubectl, seconds, seed, restarts):
@@ -19,16 +22,16 @@ def run(projects, kubectl, seconds, seed, restarts):
     deadline, counts = time.time() + seconds, Counter()
     # With no grace, a new reaper may start before the old one has ended.
     end_reaper = "delete", "pods", REAPER, "--force", "--grace-period=0"
-    faults = {"reapers killed": lambda: kubectl(*end_reaper, check=False)}
+    faults = {"reapers killed": (lambda: kubectl(*end_reaper, check=False), _BETWEEN_REAPER_KILLS)}
     if restarts:
-        faults["API server restarts"] = restart_api_server
+        faults["API server restarts"] = restart_api_server, _BETWEEN_RESTARTS
     with ThreadPoolExecutor(len(projects) + len(faults)) as pool:
         users = [
             pool.submit(_use, project, deadline, random.Random(f"{seed} {project.name}"))
             for project in projects
         ]
         done = {
-            what: pool.submit(_now_and_then, fault, deadline, random.Random(f"{seed} {what}"))
+            what: pool.submit(_now_and_then, *fault, deadline, random.Random(f"{seed} {what}"))
             for what, fault in faults.items()
         }
         surplus = set()
@@ -41,9 +44,9 @@ def run(projects, kubectl, seconds, seed, restarts):
     return counts, surplus
 
 
-def _now_and_then(fault, deadline, chance):
+def _now_and_then(fault, pauses, deadline, chance):
     times = 0
-    while time.time() + (pause := chance.uniform(40, 110)) < deadline:
+    while time.time() + (pause := chance.uniform(*pauses)) < deadline:
         time.sleep(pause)
         fault()
         times += 1

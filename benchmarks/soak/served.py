@@ -78,4 +78,5 @@ class Served(Project):
         return [] if answer == wanted else [f"version {answer} is served, not {wanted}"]
 
     def violations(self, all_runs):
-        return [f"{len(self.failures)} requests failed, the first {f}" for f in self.failures[:1]]
+        (log := self.folder / "failed-requests.txt").write_text("\n".join(self.failures))
+        return [f"{len(self.failures)} requests failed: see {log}"] if self.failures else []
