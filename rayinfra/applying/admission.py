@@ -12,7 +12,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
 from rayinfra.lifecycle.live import APPLIED_BY, SIGNED, Live
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import refreshed, retry_conflicts
 from rayinfra.planning import body_trees
 from rayinfra.planning.admission import Declared
 from rayinfra.planning.admitted import ADMITTED, Admitted
@@ -106,8 +106,8 @@ def _store(
     unread = [written]
 
     def attempt() -> Live:
-        live = unread.pop() if unread else step.backend.get(written.kind, written.name)
-        if live is None or live.uid != written.uid:
+        live = unread.pop() if unread else refreshed(step.backend, written)
+        if live is None:
             return written
         # Another write has come between, and has remembered its own outcome.
         if live.marks.get(ADMITTED) != written.marks.get(ADMITTED):

@@ -11,7 +11,7 @@ from rayinfra.lifecycle import attachments
 from rayinfra.lifecycle.bundles import is_pinned, unused_bundles
 from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
 from rayinfra.lifecycle.live import BUNDLE, RECORD, SIZE, USED_AT, Live
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import delete_if_there, gone_is_conflict, put_record, retry_conflicts
 from rayinfra.planning.snapshot import (
     bundle_marks,
     inventory_kinds,
@@ -51,13 +51,10 @@ def _edit_kinds(
         marks = inventory_marks(step.stack, after)
         if names or secret_names.stored(inventory):
             marks |= secret_names.marks(names)
-        if inventory is None:
-            backend.create_record(RECORD, name, marks)
-        elif after:
-            backend.annotate(inventory, marks)
+        if inventory and not after:
+            delete_if_there(backend, inventory)
         else:
-            with contextlib.suppress(Gone):
-                backend.delete(inventory)
+            put_record(backend, RECORD, name, inventory, marks)
 
     retry_conflicts(attempt)
 
@@ -74,15 +71,13 @@ def store_code(
         if bundle and bundle.deleting:
             step.until_gone(bundle)
             bundle = None
-        try:
+        with gone_is_conflict():
             if bundle and SIZE in bundle.marks:
                 return backend.annotate(bundle, used)
             data = zipped()
             bundle = backend.create_bundle(name, {**bundle_marks(step.stack, name), **used}, data)
             # The size is written last, so it also says that the bundle is whole.
             return backend.annotate(bundle, {SIZE: str(len(data))})
-        except Gone as error:
-            raise Conflict(str(error)) from error
 
     with step.holds.turn(name):
         return int(retry_conflicts(attempt).marks[SIZE])

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterable, Mapping
 from attrs import field, frozen
 
 from rayinfra.lifecycle.claims import CLAIMABLE, HOLD_SECONDS, Claim, Claims, Hold
-from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError
+from rayinfra.lifecycle.errors import Conflict, RayInfraError
 from rayinfra.lifecycle.live import Live
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import write_if_there
 from rayinfra.planning.admission import marks_after_marking
 from rayinfra.protocols import Backend
 
@@ -92,17 +92,11 @@ class Holds:
                 self.drop(ticket)
 
     def _edit(self, ticket: Ticket, marks: Callable[[Claims], dict[str, str]]) -> Live | None:
-        def attempt() -> Live | None:
-            cluster = self._store.get(CLAIMABLE, ticket.cluster)
-            if cluster is None or cluster.deleting:
-                return None
-            try:
-                return self.write(cluster, marks(Claims.of(cluster)))
-            except Gone:
-                return None
+        def write(cluster: Live) -> Live | None:
+            return None if cluster.deleting else self.write(cluster, marks(Claims.of(cluster)))
 
         with self.turn(ticket.cluster):
-            return retry_conflicts(attempt)
+            return write_if_there(self._store, CLAIMABLE, ticket.cluster, write)
 
     def _renew(self) -> None:
         while not self._closed.wait(HOLD_SECONDS / 3):

@@ -14,10 +14,10 @@ from rayinfra.applying import holders
 from rayinfra.applying.lock import StackLock
 from rayinfra.applying.results import LockError, Overtaken
 from rayinfra.lifecycle.clock import format_time
-from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
+from rayinfra.lifecycle.errors import ProviderError
 from rayinfra.lifecycle.live import DATA, LOCK, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, gone_is_conflict, put_record, retry_conflicts
 from rayinfra.planning.plan import Basis
 from rayinfra.planning.wishes import ABSENT, wishes_of
 
@@ -127,12 +127,8 @@ class Intent:
             STAMP: Stamp(self._stack, LOCK, LOCK, name).encode(),
             DATA: to_json({"format": INTENT_FORMAT, **data}),
         }
-        try:
-            if record is None:
-                self._store.create_record(LOCK, name, marks)
-            elif data["applies"]:
-                self._store.annotate(record, marks)
-            else:
+        if record and not data["applies"]:
+            with gone_is_conflict():
                 self._store.delete(record)
-        except Gone as error:
-            raise Conflict(str(error)) from error
+        else:
+            put_record(self._store, LOCK, name, record, marks)

@@ -12,10 +12,10 @@ from typing import Any
 from rayinfra.applying import holders
 from rayinfra.applying.results import Detached, LockError
 from rayinfra.lifecycle.clock import format_time
-from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
+from rayinfra.lifecycle.errors import Conflict, ProviderError
 from rayinfra.lifecycle.live import DATA, LOCK, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
-from rayinfra.lifecycle.store import Store
+from rayinfra.lifecycle.store import Store, put_record
 
 LOCK_FORMAT = 1
 LEASE_SECONDS = 30
@@ -119,11 +119,9 @@ class StackLock:
                     {"format": LOCK_FORMAT, **self.holder, "expires": now + LEASE_SECONDS}
                 ),
             }
-            with contextlib.suppress(Conflict, Gone):
-                store, self._stored = self._store, True
-                self._held = (
-                    store.annotate(lock, marks) if lock else store.create_record(LOCK, name, marks)
-                )
+            with contextlib.suppress(Conflict):
+                self._stored = True
+                self._held = put_record(self._store, LOCK, name, lock, marks)
                 self._renewed_at = asked_at
                 return None
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from rayinfra.applying.results import Detached
 from rayinfra.lifecycle.live import WORKLOADS, Live
+from rayinfra.lifecycle.store import refreshed
 from rayinfra.protocols import Backend
 
 _TICK_SECONDS = 0.5
@@ -51,8 +52,8 @@ class Tracker:
                 return
             overdue = listed_at > read_at or time.monotonic() - read_at > _UNSEEN_SECONDS
             if not watched or (seen is None and overdue):
-                read_at, current = time.monotonic(), self._backend.get(live.kind, live.name)
-                if current is None or current.uid != live.uid:
+                read_at, current = time.monotonic(), refreshed(self._backend, live)
+                if current is None:
                     return
                 live = current
 

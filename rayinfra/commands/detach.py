@@ -18,10 +18,9 @@ from rayinfra.kinds.job.detaching import is_unfinished
 from rayinfra.kinds.job.waiting import job_result
 from rayinfra.kinds.table import STEPS
 from rayinfra.lifecycle import reserving
-from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import APPLIED_BY, RECORD, WHY, Live
 from rayinfra.lifecycle.records import record_name
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import gone_is_conflict, retry_conflicts
 from rayinfra.lifecycle.waiting import Waiting, hand_over, outcome_of
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.plan import Approval, Plan, basis_of
@@ -121,10 +120,6 @@ def _hand_over(step: Step, changes: Sequence[RunChange]) -> dict[str, ResourceRe
 def _write(step: Step, change: RunChange, waiting: Waiting) -> Live:
     record = step.backend.get(RECORD, record_name(step.stack, change.address))
     submitting.require_unchanged(change, change.stamp, record)
-    try:
-        with step.at(change.address).writing():
-            return hand_over(
-                step.backend, change.stamp, waiting, record, inputs.marks(change.stamp, change.job)
-            )
-    except Gone as error:
-        raise Conflict(str(error)) from error
+    marks = inputs.marks(change.stamp, change.job)
+    with gone_is_conflict(), step.at(change.address).writing():
+        return hand_over(step.backend, change.stamp, waiting, record, marks)

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
-
 from rayinfra.applying import bookkeeping
 from rayinfra.applying.step import Step
 from rayinfra.kinds.schedule import steps as schedule
 from rayinfra.kinds.shared_cluster.steps import release
 from rayinfra.lifecycle import history
-from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SCHEDULE, SETTLED, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import write_if_there
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.planner import look
 from rayinfra.planning.admitted import ADMITTED
@@ -58,16 +55,10 @@ def _unstamp(step: Step, planned: Live) -> None:
             "which the stack keeps. Forget it once it has finished."
         )
 
-    def attempt() -> None:
-        live = backend.get(planned.kind, planned.name)
-        if live is None or live.uid != planned.uid:
-            return
-        with contextlib.suppress(Gone):
-            if live.kind == RECORD:
-                backend.delete(live)
-            else:
-                backend.annotate(
-                    live, dict.fromkeys((STAMP, CLAIMS, IDLE_SINCE, SETTLED, ADMITTED))
-                )
+    def give_up(live: Live) -> None:
+        if live.kind == RECORD:
+            backend.delete(live)
+        else:
+            backend.annotate(live, dict.fromkeys((STAMP, CLAIMS, IDLE_SINCE, SETTLED, ADMITTED)))
 
-    retry_conflicts(attempt)
+    write_if_there(backend, planned.kind, planned.name, give_up, planned.uid)

@@ -30,6 +30,7 @@ from rayinfra.lifecycle.schedules import (
     rewrite,
     schedule_name,
 )
+from rayinfra.lifecycle.store import refreshed
 from rayinfra.lifecycle.ticking import keep_ticking
 from rayinfra.lifecycle.waiting import outcome_of
 from rayinfra.planning.errors import PlanError
@@ -185,8 +186,7 @@ def _follow(step: Step, record: Live, names: Collection[str], detach: bool) -> l
 
 
 def _current(step: Step, record: Live) -> Live:
-    current = step.backend.get(SCHEDULE, record.name)
-    if current is None or current.uid != record.uid:
+    if (current := refreshed(step.backend, record)) is None:
         raise PlanError(f"{step.address} was removed meanwhile, and its ticks with it.")
     return current
 

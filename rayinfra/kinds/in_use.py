@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Collection, Iterable, Sequence
-from functools import partial
 
 from attrs import evolve
 
@@ -16,9 +14,8 @@ from rayinfra.kinds.references import holds_data, reference_to, refers_to
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.claims import Claims
-from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import write_if_there
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Context
@@ -96,19 +93,17 @@ def unmount(step: Step, claim: Live) -> None:
     if reference is None or reference[0] != CLAIM:
         return
 
-    def delete_shared(name: str) -> None:
-        cluster = backend.get(CLUSTER, name)
-        if cluster and not cluster.deleting and _is_only_ours(cluster, step.stack):
+    def delete_shared(cluster: Live) -> None:
+        if not cluster.deleting and _is_only_ours(cluster, step.stack):
             require_idle(step, cluster)
-            with contextlib.suppress(Gone):
-                backend.delete(cluster)
+            backend.delete(cluster)
 
     for cluster in backend.list(CLUSTER):
         if not _uses(backend, cluster, reference):
             continue
         if _is_only_ours(cluster, step.stack):
             with step.writing():
-                retry_conflicts(partial(delete_shared, cluster.name))
+                write_if_there(backend, CLUSTER, cluster.name, delete_shared)
             if not step.settings.no_wait:
                 step.until_gone(cluster)
         else:
@@ -122,8 +117,7 @@ def _uses(backend: Backend, workload: Live, reference: Reference) -> bool:
 
 
 def _is_only_ours(cluster: Live, stack: str) -> bool:
-    shared = cluster.stamp is not None and not cluster.stamp.stack
-    return shared and all(claim.stack == stack for claim in Claims.of(cluster).claims)
+    return cluster.shared and all(claim.stack == stack for claim in Claims.of(cluster).claims)
 
 
 def _work(

@@ -56,7 +56,7 @@ def stages(job: Live) -> list[tuple[float, Stage]]:
 
 def outstanding(job: Live, cluster: Live | None) -> list[tuple[float, Stage]]:
     """The stages that still have something to delete. `cluster` is the one that the job names."""
-    own = cluster if cluster and cluster.controller == job.uid and not cluster.deleting else None
+    own = cluster if cluster and cluster.is_kept_by(job) else None
 
     def is_left(stage: Stage) -> bool:
         if stage.target == JOB_ITSELF or own is None:

@@ -5,16 +5,15 @@ No plan reads them. A job's latest run is in its record, and comes here when the
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
+from rayinfra.lifecycle.errors import Forbidden
 from rayinfra.lifecycle.formats import reading
 from rayinfra.lifecycle.live import DATA, HISTORY, STAMP, JobState, Live
 from rayinfra.lifecycle.stamps import Stamp, digest, to_json
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, put_record, retry_conflicts, write_if_there
 
 HISTORY_FORMAT = 1
 RUNS_KEPT = 10
@@ -91,19 +90,10 @@ def edit(
             STAMP: Stamp(owner.stack, owner.address, HISTORY, name).encode(),
             DATA: to_json({"format": HISTORY_FORMAT, "entries": list(map(compact, after))}),
         }
-        try:
-            store.annotate(history, marks) if history else store.create_record(HISTORY, name, marks)
-        except Gone as error:
-            raise Conflict(str(error)) from error
+        put_record(store, HISTORY, name, history, marks)
 
     retry_conflicts(attempt)
 
 
 def erase(store: Store, stack: str, address: str) -> None:
-    def attempt() -> None:
-        history = store.get(HISTORY, history_name(stack, address))
-        if history:
-            with contextlib.suppress(Gone):
-                store.delete(history)
-
-    retry_conflicts(attempt)
+    write_if_there(store, HISTORY, history_name(stack, address), store.delete)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
@@ -10,13 +9,13 @@ from typing import Any
 
 from rayinfra.lifecycle import reserving, stopping
 from rayinfra.lifecycle.activity import activity
-from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, RayInfraError, Unreachable
+from rayinfra.lifecycle.errors import Conflict, Forbidden, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, JobState, Live
 from rayinfra.lifecycle.outputs import Values, env_of
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.lifecycle.starting import note_started, start
 from rayinfra.lifecycle.stopping import UNATTENDED
-from rayinfra.lifecycle.store import Launcher, retry_conflicts
+from rayinfra.lifecycle.store import Launcher, delete_if_there, retry_conflicts
 from rayinfra.lifecycle.templates import SCHEDULED_AT, JobTemplate, Pool, Templates
 from rayinfra.lifecycle.waiting import Waiting, close, job_stamp
 from rayinfra.lifecycle.waking import awake
@@ -136,10 +135,9 @@ class Launch:
             return True
         if not (job.job.state.finished and stopping.settle(store, job)):
             return False
-        own = store.get(CLUSTER, job.job.cluster) if job.job.own_shape and job.job.cluster else None
-        if own is None or own.deleting or not activity(store, own, [job]).busy:
-            with contextlib.suppress(Gone):
-                store.delete(job)
+        own = stopping.own_cluster(store, job)
+        if own is None or not activity(store, own, [job]).busy:
+            delete_if_there(store, job)
         return True
 
     def _refused(self, error: RayInfraError) -> RayInfraError:

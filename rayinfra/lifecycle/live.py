@@ -214,6 +214,15 @@ class Live:
         return self._reading[1]
 
     @property
+    def shared(self) -> bool:
+        """It is rayinfra's, and no stack owns it."""
+        return self.stamp is not None and not self.stamp.stack
+
+    def is_kept_by(self, owner: Live) -> bool:
+        """Whether that object made this one, and this is not on its way out."""
+        return self.controller == owner.uid and not self.deleting
+
+    @property
     def cluster(self) -> ClusterStatus:
         assert self.cluster_status, f"{self.kind} {self.name} is no cluster"
         return self.cluster_status

@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from rayinfra.lifecycle import history, outputs
 from rayinfra.lifecycle.errors import Gone, ProviderError
 from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import APPLIED_BY, DATA, JOB, RECORD, STAMP, WHY, JobState, Live
+from rayinfra.lifecycle.live import APPLIED_BY, DATA, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json
 from rayinfra.lifecycle.stopping import explained
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, refreshed, retry_conflicts
 
 RECORD_FORMAT = 1
 # By the run's name, since version 0.1 leaves the mark when it gives the record to another run.
@@ -201,8 +201,8 @@ def remember(
 
 
 def _is_there(store: Store, job: Live) -> bool:
-    current = store.get(JOB, job.name)
-    return bool(current and current.uid == job.uid and current.stamp and not current.deleting)
+    current = refreshed(store, job)
+    return bool(current and current.stamp and not current.deleting)
 
 
 def _confirm(store: Store, record: Live, job: Live) -> bool:

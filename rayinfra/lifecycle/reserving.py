@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from rayinfra.lifecycle.claims import HOLD_SECONDS, Claim, Claims, Hold
-from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError
+from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live
 from rayinfra.lifecycle.stamps import digest
-from rayinfra.lifecycle.store import Launcher, Store, retry_conflicts
+from rayinfra.lifecycle.store import (
+    Launcher,
+    Store,
+    gone_is_conflict,
+    write_if_there,
+)
 from rayinfra.lifecycle.templates import Pool
 from rayinfra.lifecycle.waiting import Waiting
 
@@ -23,15 +27,13 @@ _RESERVATION = "waiting-"
 def reserve(store: Store, stack: str, name: str) -> None:
     """Hold a cluster for a stack's waiting runs, whose records have to be written first."""
 
-    def attempt() -> None:
-        cluster = store.get(CLUSTER, name)
-        if cluster and cluster.stamp and not cluster.deleting:
+    def take(cluster: Live) -> None:
+        if cluster.stamp and not cluster.deleting:
             now = store.now()
             hold = Hold(stack, "a job that has been handed over", now + _RESERVED_SECONDS)
-            with contextlib.suppress(Gone):
-                store.annotate(cluster, Claims.of(cluster).held(_token(stack), hold, now).marks())
+            store.annotate(cluster, Claims.of(cluster).held(_token(stack), hold, now).marks())
 
-    retry_conflicts(attempt)
+    write_if_there(store, CLUSTER, name, take)
 
 
 def keep_reservations(store: Launcher, cluster: Live, stacks: Collection[str]) -> None:
@@ -74,7 +76,7 @@ class Slot(NamedTuple):
 def least_busy(store: Store, pool: Pool, load: Counter[str]) -> Slot:
     """An idle cluster; else a new one; else the one with the least work."""
     slots = [Slot(stored, store.get(CLUSTER, stored["name"])) for stored in pool.slots]
-    usable = [slot for slot in slots if slot.live is None or _is_shared(slot.live)]
+    usable = [slot for slot in slots if slot.live is None or slot.live.shared]
     if not usable:
         raise RayInfraError(f"cluster {slots[0].stored['name']} is no longer a shared one")
 
@@ -82,10 +84,6 @@ def least_busy(store: Store, pool: Pool, load: Counter[str]) -> Slot:
         return not slot.takes_jobs, load[slot.live.name] if slot.live else 0.5
 
     return min(usable, key=rank)
-
-
-def _is_shared(cluster: Live) -> bool:
-    return cluster.stamp is not None and not cluster.stamp.stack
 
 
 def load_of(jobs: Iterable[Live]) -> Counter[str]:
@@ -101,20 +99,16 @@ def claim(store: Launcher, pool: Pool, slot: Slot, token: str, purpose: str) -> 
     if slot.live is None:
         marks = {**slot.stored["marks"], **marks}
         return store.create_from(CLUSTER, name, slot.stored["template"], marks)
-    try:
+    with gone_is_conflict():
         return store.annotate(slot.live, marks)
-    except Gone as error:
-        raise Conflict(str(error)) from error
 
 
 def let_go(store: Store, name: str, token: str) -> None:
-    def attempt() -> None:
-        cluster = store.get(CLUSTER, name)
-        if cluster and token in (claims := Claims.of(cluster)).holds:
-            with contextlib.suppress(Gone):
-                store.annotate(cluster, claims.let_go(token, store.now()).marks())
+    def end(cluster: Live) -> None:
+        if token in (claims := Claims.of(cluster)).holds:
+            store.annotate(cluster, claims.let_go(token, store.now()).marks())
 
-    retry_conflicts(attempt)
+    write_if_there(store, CLUSTER, name, end)
 
 
 def keep_in_queue(store: Launcher, pool: Pool, slot: Slot, token: str, purpose: str) -> None:

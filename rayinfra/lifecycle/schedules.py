@@ -14,10 +14,10 @@ from rayinfra.lifecycle import history
 from rayinfra.lifecycle.cron import Cron
 from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import DATA, SCHEDULE, USES, JobState, Live
+from rayinfra.lifecycle.live import DATA, USES, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import digest, to_json
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, refreshed, retry_conflicts
 
 SCHEDULE_FORMAT = 1
 # Why a tick runs.
@@ -151,8 +151,7 @@ def rewrite(store: Store, record: Live, edit: Callable[[Stored], Stored]) -> Liv
     """Edit the record as it is now, by compare-and-swap."""
 
     def attempt() -> Live:
-        current = store.get(SCHEDULE, record.name)
-        if current is None or current.uid != record.uid:
+        if (current := refreshed(store, record)) is None:
             raise Gone(f"{stamp_of(record).address} was removed")
         stored = Stored.of(current)
         edited = edit(stored)

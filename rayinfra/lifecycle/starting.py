@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import JOB, RECORD, Live
+from rayinfra.lifecycle.live import RECORD, Live
 from rayinfra.lifecycle.records import Outcome, write_record
 from rayinfra.lifecycle.stamps import Stamp
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import (
+    Store,
+    delete_if_there,
+    gone_is_conflict,
+    refreshed,
+    retry_conflicts,
+)
 from rayinfra.lifecycle.waiting import Waiting
 
 
@@ -28,10 +32,8 @@ def start(
     """
     if stamp.ephemeral:
         return create()
-    try:
+    with gone_is_conflict():
         name = write_record(store, stamp, Outcome(stamp.name), record, marks).name
-    except Gone as error:
-        raise Conflict(str(error)) from error
     job = create()
     return job if retry_conflicts(lambda: _confirm(store, job, name)) else None
 
@@ -46,15 +48,12 @@ def _confirm(store: Store, job: Live, record_name: str) -> bool:
     outcome = Outcome.of_record(record) if record else Outcome("")
     wanted = outcome.name == job.name and not (outcome.state.finished or outcome.message)
     if record and outcome.name == job.name and (waiting := Waiting.of(record)):
-        try:
+        with gone_is_conflict():
             note_started(store, record, waiting, job.name)
-        except Gone as error:
-            raise Conflict(str(error)) from error
-    current = None if wanted else store.get(JOB, job.name)
-    if current is None or current.uid != job.uid:
+    current = None if wanted else refreshed(store, job)
+    if current is None:
         return True
     if record and current.job.state.finished:
         return True  # it was quick, and the record has gone on from its outcome
-    with contextlib.suppress(Gone):
-        store.delete(current)
+    delete_if_there(store, current)
     return False

@@ -9,10 +9,10 @@ from urllib.parse import quote
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.clock import format_duration
 from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone, NoHead, ProviderError
-from rayinfra.lifecycle.live import CLUSTER, HEARD, JOB, STOPPED, JobState, Live, Word
+from rayinfra.lifecycle.live import CLUSTER, HEARD, STOPPED, JobState, Live, Word
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.stamps import to_json
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, refreshed, retry_conflicts
 
 UNFINISHED_IN_RAY = ("PENDING", "RUNNING")
 # The mark of a job that no client has started.
@@ -62,14 +62,18 @@ def abort(
     stop = stop_mark(state, reason, store.now(), timed_out)
 
     def attempt() -> Live:
-        current = store.get(JOB, job.name)
-        if current is None or current.uid != job.uid:
-            raise Gone(f"job {job.name} no longer exists")
+        current = reread(store, job)
         if current.job.state.finished or (timed_out and not missed_deadline(current, store.now())):
             return current
         return store.abort(current, stop)
 
     return retry_conflicts(attempt)
+
+
+def reread(store: Store, job: Live) -> Live:
+    if current := refreshed(store, job):
+        return current
+    raise Gone(f"job {job.name} no longer exists")
 
 
 def settle(store: Store, job: Live) -> bool:
@@ -100,6 +104,12 @@ def rays_word(store: Store, job: Live) -> Word | None:
 
 def _cluster(store: Store, job: Live) -> Live | None:
     return store.get(CLUSTER, job.job.cluster) if job.job.cluster and job.job.job_id else None
+
+
+def own_cluster(store: Store, job: Live) -> Live | None:
+    """The cluster that goes with a job when that is deleted."""
+    cluster = store.get(CLUSTER, job.job.cluster) if job.job.own_shape and job.job.cluster else None
+    return cluster if cluster and cluster.is_kept_by(job) else None
 
 
 def _ask(store: Store, cluster: Live, job: Live, stop: bool = False) -> Word | None:

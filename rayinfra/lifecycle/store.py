@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import random
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
-from rayinfra.lifecycle.errors import Conflict
+from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import Live
 
 T = TypeVar("T")
@@ -97,3 +98,45 @@ def retry_conflicts(attempt: Callable[[], T]) -> T:
                 raise
             time.sleep(random.uniform(0, pause))
             pause = min(pause * 2, 0.5)
+
+
+@contextmanager
+def gone_is_conflict() -> Iterator[None]:
+    """Around a write whose next attempt can do without the object."""
+    try:
+        yield
+    except Gone as error:
+        raise Conflict(str(error)) from error
+
+
+def refreshed(store: Store, known: Live) -> Live | None:
+    """That very object as it is now. Names are reused, so this goes by its uid."""
+    live = store.get(known.kind, known.name)
+    return live if live and live.uid == known.uid else None
+
+
+def write_if_there(
+    store: Store, kind: str, name: str, write: Callable[[Live], T], uid: str = ""
+) -> T | None:
+    """Read an object and have `write` act on it, again after a conflict. None if it is gone."""
+
+    def attempt() -> T | None:
+        live = store.get(kind, name)
+        with suppress(Gone):
+            return write(live) if live and uid in ("", live.uid) else None
+        return None
+
+    return retry_conflicts(attempt)
+
+
+def delete_if_there(store: Store, live: Live) -> None:
+    with suppress(Gone):
+        store.delete(live)
+
+
+def put_record(
+    store: Store, kind: str, name: str, record: Live | None, marks: Mapping[str, str]
+) -> Live:
+    """Set marks on `record` as it was read, or create it. `Conflict` if that is out of date."""
+    with gone_is_conflict():
+        return store.annotate(record, marks) if record else store.create_record(kind, name, marks)

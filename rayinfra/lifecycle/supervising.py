@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
-from rayinfra.lifecycle import stopping
-from rayinfra.lifecycle.errors import Forbidden, Gone, ProviderError, Unanswered
-from rayinfra.lifecycle.live import CLUSTER, HEARD, JOB, SETTLED, STOPPED, JobState, Live
+from rayinfra.lifecycle import expiry, stopping
+from rayinfra.lifecycle.errors import Forbidden, ProviderError, Unanswered
+from rayinfra.lifecycle.live import CLUSTER, HEARD, SETTLED, STOPPED, JobState, Live
 from rayinfra.lifecycle.stamps import JOB_ITSELF
 from rayinfra.lifecycle.store import Store, retry_conflicts
 
@@ -44,22 +44,15 @@ def keep_word(store: Store, job: Live) -> Live:
     learnt = {mark: job.marks[mark] for mark in (HEARD, STOPPED) if mark in job.marks}
 
     def attempt() -> Live:
-        current = store.get(JOB, job.name)
-        if current is None or current.uid != job.uid:
-            raise Gone(f"job {job.name} no longer exists")
+        current = stopping.reread(store, job)
         if learnt.keys() <= current.marks.keys() or current.job.job_id != job.job.job_id:
             return current
         # While the platform holds a job open, it would remake a cluster that a stage deletes.
-        held_open = not current.reported.state.finished and _has_cluster_stages(job)
+        targets = {stage.target for _, stage in expiry.stages(job)}
+        held_open = not current.reported.state.finished and targets - {JOB_ITSELF}
         return (store.abort if held_open else store.annotate)(current, learnt)
 
     return retry_conflicts(attempt) if learnt else job
-
-
-def _has_cluster_stages(job: Live) -> bool:
-    assert job.stamp
-    side = job.stamp.on_success if job.job.state is JobState.SUCCEEDED else job.stamp.on_failure
-    return any(stage.target != JOB_ITSELF for stage in side)
 
 
 def _with_rays_word(store: Store, job: Live, now: float) -> Live:

@@ -158,9 +158,7 @@ class _Pass:
 
     def _own_cluster(self, job: Live, overdue: Mapping[str, str]) -> Iterator[Decision]:
         cluster = self.clusters.get(job.job.cluster)
-        if cluster is None or cluster.controller != job.uid or cluster.deleting:
-            return
-        if not _operator_agrees(job):
+        if not (cluster and cluster.is_kept_by(job) and _operator_agrees(job)):
             return
         if OWN_CLUSTER in overdue:
             yield self._delete(cluster, overdue[OWN_CLUSTER])

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
 from dataclasses import replace
 
-from rayinfra.lifecycle import abilities, expiry, history, ticks
+from rayinfra.lifecycle import abilities, expiry, history, stopping, ticks
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import CLUSTER, HISTORY, JOB, RECORD, SCHEDULE, SETTLED, Live
+from rayinfra.lifecycle.live import HISTORY, JOB, RECORD, SCHEDULE, SETTLED, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.schedules import Stored, Tick, all_ticks, past_ticks
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, delete_if_there, retry_conflicts
 
 
 def tidy(store: Store, record: Live, now: float) -> None:
@@ -57,10 +56,8 @@ def _is_needed(store: Store, job: Live, now: float) -> bool:
         return True
     if any(at > now for at, _ in expiry.stages(job)):
         return True
-    cluster = store.get(CLUSTER, job.job.cluster) if job.job.own_shape and job.job.cluster else None
-    if cluster is None or cluster.controller != job.uid or cluster.deleting:
-        return False
-    return bool(activity(store, cluster, abilities.jobs_on(store, [cluster])).work)
+    cluster = stopping.own_cluster(store, job)
+    return bool(cluster and activity(store, cluster, abilities.jobs_on(store, [cluster])).work)
 
 
 def _owned(store: Store, kind: str, tick: str) -> list[Live]:
@@ -70,8 +67,7 @@ def _owned(store: Store, kind: str, tick: str) -> list[Live]:
 def _delete_all(store: Store, kind: str, tick: str) -> None:
     def attempt() -> None:
         for live in _owned(store, kind, tick):
-            with contextlib.suppress(Gone):
-                store.delete(live)
+            delete_if_there(store, live)
 
     retry_conflicts(attempt)
 

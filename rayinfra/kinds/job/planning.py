@@ -302,10 +302,8 @@ def _declared(context: Context, job: Job) -> dict[str, Any]:
 
 
 def _own_cluster(context: Context, job: Live | None) -> Live | None:
-    if job is None:
-        return None
-    cluster = context.snapshot.find(CLUSTER, job.job.cluster)
-    return cluster if cluster and cluster.controller == job.uid and not cluster.deleting else None
+    cluster = job and context.snapshot.find(CLUSTER, job.job.cluster)
+    return cluster if job and cluster and cluster.is_kept_by(job) else None
 
 
 def _ending(context: Context, runs: Runs) -> dict[str, Any]:

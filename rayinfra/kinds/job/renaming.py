@@ -1,16 +1,14 @@
 """Moving what a job has under its former name to its new one. Each write can be repeated."""
 
-import contextlib
 from dataclasses import replace
 from functools import partial
 
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job.changes import KeptRun
-from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.history import history_name
 from rayinfra.lifecycle.live import HISTORY, JOB, RECORD, STAMP, WAITING, Live
 from rayinfra.lifecycle.records import Outcome, record_name, stamp_of
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import delete_if_there, retry_conflicts
 
 
 def copy_records(step: Step, change: KeptRun, former: str) -> None:
@@ -33,8 +31,7 @@ def remove_former(step: Step, change: KeptRun, former: str) -> None:
             if old := backend.get(kind, name_of(step.stack, former)):
                 # A sweep may have recorded the outcome there in between.
                 _copy(step, change, old, name_of(step.stack, step.address))
-                with contextlib.suppress(Gone):
-                    backend.delete(old)
+                delete_if_there(backend, old)
 
     with step.writing():
         retry_conflicts(attempt)

@@ -25,7 +25,13 @@ from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, WHY, JobState, 
 from rayinfra.lifecycle.records import Outcome, remember, run_of
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.starting import start
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import (
+    Store,
+    delete_if_there,
+    refreshed,
+    retry_conflicts,
+    write_if_there,
+)
 from rayinfra.lifecycle.supervising import as_known, keep_word
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.lifecycle.waking import awake
@@ -40,8 +46,8 @@ def end_runs(step: Step, runs: Sequence[Live]) -> list[Live]:
     """See that earlier runs have ended for certain. Only `force` stops one that is unfinished."""
     ended = []
     for planned in runs:
-        run = step.backend.get(JOB, planned.name)
-        if run is None or run.uid != planned.uid or run.deleting:
+        run = refreshed(step.backend, planned)
+        if run is None or run.deleting:
             continue
         with contextlib.suppress(Gone):
             run = keep_word(step.backend, as_known(step.backend, run))
@@ -63,9 +69,7 @@ def end_runs(step: Step, runs: Sequence[Live]) -> list[Live]:
 
 def delete_runs(step: Step, runs: Sequence[Live]) -> None:
     for run in runs:
-        has_own = run.job.own_shape and run.job.cluster
-        cluster = step.backend.get(CLUSTER, run.job.cluster) if has_own else None
-        if cluster and cluster.controller == run.uid and not cluster.deleting:
+        if cluster := stopping.own_cluster(step.backend, run):
             require_idle(step, cluster)
         named_object.delete(step, run)
 
@@ -129,8 +133,8 @@ def _create(
     if existing:
         return _ours(existing, stamp)
     if cluster:
-        current = backend.get(CLUSTER, cluster.name)
-        if current is None or current.uid != cluster.uid or current.deleting:
+        current = refreshed(backend, cluster)
+        if current is None or current.deleting:
             return None
         if change.swept and backend.reaper:
             backend.reaper.admit(cluster.name, cluster.body)
@@ -145,21 +149,12 @@ def _create(
     if record and (stored := Waiting.of(record)) and stored.key == change.run.key:
         return Outcome(stamp.name, JobState.WAITING)
     require_unchanged(change, stamp, record)
-    if (
-        record
-        and (outcome := Outcome.of_record(record)).name == stamp.name
-        and outcome.state.finished
-    ):
+    outcome = Outcome.of_record(record) if record else None
+    if outcome and outcome.name == stamp.name and outcome.state.finished:
         return outcome
-
     rendered = backend.dialect.render_job(job, submission)
-
-    for run in earlier:
-        if (
-            record
-            and run.job.state is JobState.SUCCEEDED
-            and not Outcome.of_record(record).state.finished
-        ):
+    for run in (run for run in earlier if run.job.state is JobState.SUCCEEDED):
+        if record and not Outcome.of_record(record).state.finished:
             remember(backend, run)
             record = backend.get(RECORD, record.name)
 
@@ -195,18 +190,13 @@ def _env_with_outputs(step: Step, job: Job) -> Any:
 def _give_back(store: Store, earlier: Live, stamp: Stamp) -> None:
     """A run that was refused has not displaced the success before it."""
 
-    def attempt() -> None:
-        record = store.get(RECORD, earlier.name)
-        if (
-            record
-            and Outcome.of_record(record) == Outcome(stamp.name)
-            and not store.get(JOB, stamp.name)
-        ):
+    def restore(record: Live) -> None:
+        if Outcome.of_record(record) == Outcome(stamp.name) and not store.get(JOB, stamp.name):
             store.annotate(record, {**dict.fromkeys(record.marks), **earlier.marks})
 
     if Outcome.of_record(earlier).state is JobState.SUCCEEDED:
         with contextlib.suppress(RayInfraError):  # the refusal matters more
-            retry_conflicts(attempt)
+            write_if_there(store, RECORD, earlier.name, restore)
 
 
 def _ours(job: Live, stamp: Stamp) -> Live:
@@ -231,8 +221,7 @@ def tear_down(step: Step, change: JobChange) -> None:
     end_runs(step, change.runs.jobs)
     with step.writing():
         for planned in change.runs.jobs:
-            run = backend.get(JOB, planned.name)
-            if run and run.uid == planned.uid and run.job.state.finished:
+            if (run := refreshed(backend, planned)) and run.job.state.finished:
                 remember(backend, run, log_tail="" if forget else None)
         delete_runs(step, change.runs.jobs)
     for run in change.runs.jobs:
@@ -247,8 +236,7 @@ def tear_down(step: Step, change: JobChange) -> None:
         if max(known) > (1, 1):
             history.erase(backend, step.stack, step.address)
         if record:
-            with contextlib.suppress(Gone):
-                backend.delete(record)
+            delete_if_there(backend, record)
 
     if forget:
         with step.writing():

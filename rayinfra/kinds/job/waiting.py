@@ -14,8 +14,9 @@ from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError, Unanswered
-from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, JobState, Live
+from rayinfra.lifecycle.live import CLUSTER, RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, owes_outputs, read_outputs, record_name, remember
+from rayinfra.lifecycle.store import refreshed
 from rayinfra.lifecycle.supervising import supervise
 from rayinfra.protocols import Obstacle
 
@@ -74,7 +75,7 @@ def until_settled(step: Step, job: Live) -> Live:
     """Stop what a finished job may still be running, and wait until that is known to have ended."""
     wait = step.wait(f"{job.name} to end in Ray", _STOP_SECONDS)
     current: Live | None = job
-    while current is not None and current.uid == job.uid:
+    while current:
         try:
             if stopping.settle(step.backend, current):
                 return current
@@ -82,7 +83,7 @@ def until_settled(step: Step, job: Live) -> Live:
         except Unanswered as error:
             wait.check([Obstacle(f"Ray does not say whether {job.name} has ended ({error})")])
         step.tracker.pause()
-        current = step.backend.get(JOB, job.name)
+        current = refreshed(step.backend, job)
     return job
 
 

@@ -198,4 +198,4 @@ def _cluster_behind(context: Context, live: Live) -> Live | None:
 
 
 def clusters_of(manifest: Live, clusters: Iterable[Live]) -> Iterator[Live]:
-    return (c for c in clusters if c.controller == manifest.uid and not c.deleting)
+    return (c for c in clusters if c.is_kept_by(manifest))

@@ -1,7 +1,6 @@
 """Creating, updating and deleting one object, safely beside other writers."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Protocol
 
 from rayinfra.applying import admission, bookkeeping
@@ -10,11 +9,11 @@ from rayinfra.applying.step import Step
 from rayinfra.kinds import in_use
 from rayinfra.kinds.busy_check import require_idle
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval, clusters_of
-from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.errors import Conflict
 from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import refreshed, retry_conflicts, write_if_there
 from rayinfra.planning.changes import Action
 from rayinfra.planning.diff import Diff, compare, shrinks
 from rayinfra.planning.ignore_changes import Ignored
@@ -60,8 +59,8 @@ def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str
 
 def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
     """The object as it is now, and its diff, which has to be the plan's and end no work."""
-    live = step.backend.get(planned.kind, planned.name)
-    if live is None or live.uid != planned.uid or live.deleting:
+    live = refreshed(step.backend, planned)
+    if live is None or live.deleting:
         raise changed_meanwhile("it was deleted")
     if live.marks.get(STAMP) not in (planned.marks.get(STAMP), change.stamp.encode()):
         raise changed_meanwhile("another apply changed it")
@@ -92,9 +91,8 @@ def update(step: Step, change: Edit, planned: Live) -> Live:
 def delete(step: Step, planned: Live) -> None:
     """Delete that very object, if it is still this stack's and, for a cluster, idle."""
 
-    def attempt() -> None:
-        live = step.backend.get(planned.kind, planned.name)
-        if live is None or live.uid != planned.uid or live.deleting:
+    def checked_delete(live: Live) -> None:
+        if live.deleting:
             return
         if live.stamp is None or live.stamp.stack != step.stack:
             raise changed_meanwhile("it was given up")
@@ -107,11 +105,10 @@ def delete(step: Step, planned: Live) -> None:
             for cluster in clusters_of(live, step.backend.list(CLUSTER)):
                 require_idle(step, cluster)
         in_use.require_unused(step, planned, live)
-        with suppress(Gone):
-            step.backend.delete(live)
+        step.backend.delete(live)
 
     with step.writing():
-        retry_conflicts(attempt)
+        write_if_there(step.backend, planned.kind, planned.name, checked_delete, planned.uid)
 
 
 def tear_down(step: Step, change: ObjectChange | ObjectRemoval) -> None:
@@ -126,8 +123,7 @@ def tear_down(step: Step, change: ObjectChange | ObjectRemoval) -> None:
 
 def see_gone(step: Step, deleted: Live) -> bool:
     """Most objects go at once, which one read shows sooner than a wait would."""
-    live = step.backend.get(deleted.kind, deleted.name)
-    if live and live.uid == deleted.uid:
+    if live := refreshed(step.backend, deleted):
         if step.settings.no_wait:
             return False
         step.until_gone(live)

@@ -15,11 +15,11 @@ from rayinfra.kinds.job import handing_over, submitting
 from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval
 from rayinfra.kinds.schedule.planning import unended
 from rayinfra.lifecycle import history, tick_removal, ticks
-from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
+from rayinfra.lifecycle.errors import Forbidden, Gone
 from rayinfra.lifecycle.live import JOB, SCHEDULE, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.schedules import Stored, all_ticks, past_ticks, rewrite
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.store import delete_if_there, put_record, refreshed, retry_conflicts
 from rayinfra.lifecycle.ticking import keep_ticking
 from rayinfra.planning.errors import PlanError
 from rayinfra.planning.plan import busy_error
@@ -38,18 +38,14 @@ def build(step: Step, change: ScheduleChange) -> None:
         if change.live and (record is None or record.uid != change.live.uid):
             raise changed_meanwhile("another apply removed it")
         if record is None:
-            stored = Stored(
-                step.stack, step.address.partition(".")[2], uuid.uuid4().hex, definition, now
-            )
-            backend.create_record(SCHEDULE, name, {STAMP: change.stamp.encode(), **stored.marks()})
-            return
-        stored = Stored.of(record)
-        kept = definition if fresh else replace(definition, templates=stored.definition.templates)
-        stored = ticks.edited(stored, kept, past_ticks(backend, record), now)
-        try:
-            backend.annotate(record, {STAMP: change.stamp.encode(), **stored.marks()})
-        except Gone as error:
-            raise Conflict(str(error)) from error
+            own_name = step.address.partition(".")[2]
+            stored = Stored(step.stack, own_name, uuid.uuid4().hex, definition, now)
+        else:
+            stored = Stored.of(record)
+            kept = replace(definition, templates=fresh or stored.definition.templates)
+            stored = ticks.edited(stored, kept, past_ticks(backend, record), now)
+        marks = {STAMP: change.stamp.encode(), **stored.marks()}
+        put_record(backend, SCHEDULE, name, record, marks)
 
     with step.writing():
         bookkeeping.note_kind(step, SCHEDULE)
@@ -123,8 +119,7 @@ def forget(step: Step, record: Live, let_go: Callable[[Step, Live], None]) -> No
 def remove(step: Step, planned: Live, dispose: Callable[[Step, Live], None]) -> list[Live]:
     """Under the lock, once no tick is left. The record goes last, so a repeat finds the rest."""
     backend = step.backend
-    record = backend.get(SCHEDULE, planned.name)
-    if record is None or record.uid != planned.uid:
+    if (record := refreshed(backend, planned)) is None:
         return []
     if not Stored.of(record).emptied:
         raise changed_meanwhile("another apply declared it again")
@@ -136,6 +131,5 @@ def remove(step: Step, planned: Live, dispose: Callable[[Step, Live], None]) -> 
     for tick in begun:
         tick_removal.delete_records(backend, tick.name)
     history.erase(backend, step.stack, step.address)
-    with contextlib.suppress(Gone):
-        backend.delete(record)
+    delete_if_there(backend, record)
     return jobs

@@ -153,7 +153,7 @@ def outdated(dialect: Dialect, service: Live, clusters: Iterable[Live]) -> list[
     """The service's clusters that hold another version."""
     services = services_of(dialect)
     revision = services.split(service.body).release.revision
-    own = (c for c in clusters if c.controller == service.uid and not c.deleting)
+    own = (c for c in clusters if c.is_kept_by(service))
     return [cluster for cluster in own if services.release_of(cluster).revision != revision]
 
 

@@ -1,8 +1,6 @@
 """Waiting until a service's version is healthy by Serve's own word, and has the traffic."""
 
-import contextlib
 from collections.abc import Sequence
-from functools import partial
 
 from rayinfra.applying.results import StepFailed
 from rayinfra.applying.step import Step, Wait
@@ -10,9 +8,9 @@ from rayinfra.kinds.service import health
 from rayinfra.kinds.service.edit import current, outdated, services_of
 from rayinfra.kinds.service.health import Answer
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.errors import Gone, NoHead, Unanswered
-from rayinfra.lifecycle.live import CLUSTER, SERVICE, Live
-from rayinfra.lifecycle.store import retry_conflicts
+from rayinfra.lifecycle.errors import NoHead, Unanswered
+from rayinfra.lifecycle.live import CLUSTER, Live
+from rayinfra.lifecycle.store import refreshed, write_if_there
 from rayinfra.protocols import Obstacle
 from rayinfra.resources.services import IN_PLACE, Service
 from rayinfra.resources.units import seconds
@@ -33,8 +31,8 @@ def own_clusters(step: Step, service: Live) -> list[Live]:
 
 def reread(step: Step, written: Live) -> Live:
     """The service now, if it still holds the version that was written."""
-    services, live = services_of(step.backend.dialect), step.backend.get(SERVICE, written.name)
-    if live is None or live.uid != written.uid or live.deleting:
+    services, live = services_of(step.backend.dialect), refreshed(step.backend, written)
+    if live is None or live.deleting:
         raise StepFailed("it was deleted during its rollout. Apply again.")
     now, then = services.split(live.body), services.split(written.body)
     if (now.config, now.release) != (then.config, then.release):
@@ -98,12 +96,10 @@ def _ask(step: Step, cluster: Live) -> tuple[Answer, list[Obstacle]]:
 
 
 def delete_clusters(step: Step, clusters: Sequence[Live]) -> None:
-    def attempt(cluster: Live) -> None:
-        live = step.backend.get(CLUSTER, cluster.name)
-        if live and live.uid == cluster.uid and not live.deleting:
-            with contextlib.suppress(Gone):
-                step.backend.delete(live)
+    def delete(live: Live) -> None:
+        if not live.deleting:
+            step.backend.delete(live)
 
     for cluster in clusters:
         with step.writing():
-            retry_conflicts(partial(attempt, cluster))
+            write_if_there(step.backend, CLUSTER, cluster.name, delete, cluster.uid)

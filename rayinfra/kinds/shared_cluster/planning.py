@@ -139,7 +139,7 @@ def no_slot(notes: list[str]) -> str:
 
 
 def _not_shared(live: Live) -> str:
-    if live.stamp is None or live.stamp.stack:
+    if not live.shared:
         return live.unreadable or "it is no shared cluster"
     try:
         Claims.of(live)

@@ -26,9 +26,9 @@ from rayinfra.kinds.shared_cluster.planning import (
 )
 from rayinfra.lifecycle.activity import activity, known_activity
 from rayinfra.lifecycle.claims import Claims
-from rayinfra.lifecycle.errors import Conflict, Gone
+from rayinfra.lifecycle.errors import Gone
 from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, Live
-from rayinfra.lifecycle.store import Store, retry_conflicts
+from rayinfra.lifecycle.store import Store, gone_is_conflict, retry_conflicts, write_if_there
 from rayinfra.resources.clusters import SharedCluster
 
 
@@ -68,10 +68,8 @@ def acquire(
             step.emit(EventKind.PROGRESS, f"created {cluster.name}")
             return cluster, holds.keep(ticket)
         marks = {**marks, **(slot.inferred.marks() if slot.inferred else {})}
-        try:
+        with gone_is_conflict():
             return holds.write(slot.live, marks), holds.keep(ticket)
-        except Gone as error:
-            raise Conflict(str(error)) from error
 
     while True:
         with holds.turn(shared_name(shared, 0)):
@@ -120,11 +118,8 @@ def tear_down(step: Step, change: SharedChange) -> None:
 
 
 def release(store: Store, stack: str, address: str, name: str) -> None:
-    def attempt() -> None:
-        cluster = store.get(CLUSTER, name)
-        if cluster and Claims.of(cluster).find(stack, address):
-            with contextlib.suppress(Gone):
-                claims = Claims.of(cluster).released(stack, address)
-                store.annotate(cluster, claims.marks())
+    def drop_claim(cluster: Live) -> None:
+        if (claims := Claims.of(cluster)).find(stack, address):
+            store.annotate(cluster, claims.released(stack, address).marks())
 
-    retry_conflicts(attempt)
+    write_if_there(store, CLUSTER, name, drop_claim)
