@@ -72,7 +72,7 @@ class WorkerPool:
         for worker in self._workers:
             worker.join()
         failed = [step for step, ending in self._endings.items() if ending is Ending.FAILED]
-        skipped = reachable(self._steps, failed)
+        skipped = reachable(failed, self._steps.successors)
         return {
             step: self._endings.get(step, Ending.SKIPPED if step in skipped else Ending.NOT_STARTED)
             for step in self._steps

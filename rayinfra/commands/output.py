@@ -41,7 +41,7 @@ def _latest(backend: Backend, stack: str, address: str) -> outputs.Values:
     if runs.job and owes_outputs(runs.job, runs.record):
         values = backend.outputs(runs.job)  # it ended with nobody waiting
     else:
-        values = outputs.latest(runs.record) if runs.record else None
+        values = outputs.latest(runs.record)
     if values is not None:
         return values
     if succeeded:

@@ -37,8 +37,8 @@ def decode(record: Live) -> tuple[str, Values | None]:
         return data["name"], data["values"]
 
 
-def latest(record: Live) -> Values | None:
-    return decode(record)[1]
+def latest(record: Live | None) -> Values | None:
+    return decode(record)[1] if record else None
 
 
 def as_env(value: Any) -> str:

@@ -136,6 +136,16 @@ class Planned(Change, ABC):
         return Change(*(getattr(self, name) for name in Change.__match_args__))
 
 
+class Bodiless(Planned):
+    """A change that writes no object of the stack."""
+
+    def permissions(self) -> Iterable[tuple[str, str]]:
+        return ()
+
+    def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
+        return {}
+
+
 def policies(stamp: Stamp) -> dict[str, Any]:
     """When something goes and what protects it, as data. Durations are in seconds."""
     names = ["prevent_destroy", *(("timeout", "start_timeout") if stamp.run else ())]

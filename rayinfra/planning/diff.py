@@ -56,6 +56,12 @@ class Diff:
         return [change.name for change in self.fields if change.forces_replacement]
 
 
+def changed_fields(before: Mapping[str, Any], after: Mapping[str, Any]) -> tuple[FieldChange, ...]:
+    """Between two flat sets of values that are fit to show."""
+    sides = ((name, before.get(name), after.get(name)) for name in {**before, **after})
+    return tuple(FieldChange(name, old, new) for name, old, new in sides if old != new)
+
+
 def shown(value: Any, known: Field) -> Any:
     if value in ({}, []):
         return str(value)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from rayinfra.planning.stack_labels import labelled
 from rayinfra.resources.arguments import arguments
@@ -17,10 +16,6 @@ from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.references import address_of_reference, foundations, references
 from rayinfra.resources.requirements import with_requirements_read
-
-# Imported where it is used, as loading it takes a quarter of a small plan's time.
-if TYPE_CHECKING:
-    import networkx as nx
 
 N = TypeVar("N")
 Order = dict[str, tuple[str, ...]]
@@ -65,10 +60,6 @@ class Graph:
         # The work that no apply runs.
         self.dormant = frozenset(address for address in found if address not in applied)
 
-    @cached_property
-    def _upwards(self) -> nx.DiGraph[str]:
-        return _upwards(self.order)
-
     def pod_labels(self, address: str) -> dict[str, str]:
         """The stack's labels, with the values that this resource has for them."""
         return {key: self.resources[address].labels[key] for key in self._labels}
@@ -95,13 +86,12 @@ class Graph:
     def _defer(self, address: str) -> tuple[str, ...]:
         """Have it need what its work needs, in place of that work."""
         own = set(map(address_of, self.resources[address].depends_on))
-        work, needs = set[str](), dict[str, None]()
-        for need in (pending := list(self.needs[address])):
-            if need in own or not self.contents[need].runs:
-                needs[need] = None
-            elif need not in work:
-                work.add(need)
-                pending += self.needs[need]
+
+        def is_work(need: str) -> bool:
+            return need not in own and self.contents[need].runs
+
+        found = reachable(self.needs[address], lambda need: self.needs[need] * is_work(need))
+        work, needs = set(filter(is_work, found)), [need for need in found if not is_work(need)]
         referred = [each for each in self.order[address] if each not in self.needs[address]]
         self.order[address] = tuple(dict.fromkeys([*referred, *needs]))
         self.needs[address] = tuple(needs)
@@ -112,17 +102,16 @@ class Graph:
         return list(dict.fromkeys([*addresses, *later]))
 
     def with_dependencies(self, addresses: Iterable[str]) -> set[str]:
-        return reachable(self._upwards, addresses)
+        known = (address for address in addresses if address in self.order)
+        return set(reachable(known, self.order.__getitem__))
 
     def stored_needs(self, address: str) -> tuple[str, ...]:
         """What to stamp. The needs of what has no stamp go to its dependents."""
-        needs, pending = set(), list(self.needs[address])
-        while pending:
-            need = pending.pop()
-            if need not in needs and not self.contents[need].stamped:
-                pending += self.needs[need]
-            needs.add(need)
-        return tuple(sorted(needs))
+        contents, needs = self.contents, self.needs
+        found = reachable(
+            needs[address], lambda need: () if contents[need].stamped else needs[need]
+        )
+        return tuple(sorted(found))
 
     def mermaid(self) -> str:
         ids = {address: f"n{index}" for index, address in enumerate(self.resources)}
@@ -157,31 +146,23 @@ def _turned(order: Order) -> dict[str, list[str]]:
     return later
 
 
-def _upwards(order: Order) -> nx.DiGraph[str]:
-    import networkx as nx
-
-    edges: nx.DiGraph[str] = nx.DiGraph()
-    edges.add_nodes_from(order)
-    edges.add_edges_from((address, each) for address, earlier in order.items() for each in earlier)
-    return edges
-
-
 def _without_cycles(certain: Order, wanted: Order) -> Order:
-    import networkx as nx
-
-    edges = _upwards(certain)
+    order = dict(certain)
     for address, earlier in wanted.items():
         for each in earlier:
-            if not nx.has_path(edges, each, address):
-                edges.add_edge(address, each)
-    return {address: tuple(edges.successors(address)) for address in wanted}
+            if each not in order[address] and address not in reachable([each], order.__getitem__):
+                order[address] += (each,)
+    return order
 
 
-def reachable(edges: nx.DiGraph[N], starts: Iterable[N]) -> set[N]:
-    import networkx as nx
-
-    layers = nx.bfs_layers(edges, [start for start in starts if start in edges])
-    return {address for layer in layers for address in layer}
+def reachable(starts: Iterable[N], after: Callable[[N], Iterable[N]]) -> dict[N, None]:
+    """`starts`, and all that `after` leads to from them, the nearest first."""
+    found = dict.fromkeys(starts)
+    for node in (pending := list(found)):
+        new = dict.fromkeys(each for each in after(node) if each not in found)
+        found.update(new)
+        pending += new
+    return found
 
 
 def suggest(unknown: str, known: Collection[str]) -> str:

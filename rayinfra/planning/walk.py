@@ -1,5 +1,6 @@
 """The planner: it walks the graph, and has each kind plan its own."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, Generic, TypeVar
 
@@ -110,12 +111,11 @@ def _require_secrets(context: Context, address: str) -> None:
 
 
 def _with_dependents(context: Context, addresses: list[str]) -> set[str]:
-    import networkx as nx
-
-    edges: nx.DiGraph[str] = nx.DiGraph()
-    edges.add_nodes_from(addresses)
+    dependents = defaultdict(list)
     for address, objects in context.owned.items():
-        edges.add_edges_from((n, address) for o in objects for n in stamp_of(o).depends_on)
+        for need in (need for live in objects for need in stamp_of(live).depends_on):
+            dependents[need].append(address)
     for address, claims in context.claims.items():
-        edges.add_edges_from((n, address) for _, claim in claims for n in claim.depends_on)
-    return reachable(edges, addresses)
+        for need in (need for _, claim in claims for need in claim.depends_on):
+            dependents[need].append(address)
+    return set(reachable(addresses, dependents.__getitem__))

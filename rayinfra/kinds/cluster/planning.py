@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from attrs import evolve, fields, frozen
+from attrs import evolve, fields
 
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
@@ -25,7 +25,6 @@ CLUSTER_FIELDS = {
 } - NOT_FIELDS
 
 
-@frozen(kw_only=True, repr=False)
 class ClusterChange(ObjectChange):
     def builds(self, used: bool) -> bool:
         """One that can expire is held for the jobs that are about to run on it."""
@@ -40,15 +39,9 @@ def plan(context: Context, cluster: Cluster) -> ClusterChange:
     stamp = context.stamp(
         cluster, rendered, ttl=ttl, idle_ttl=idle_ttl, force_ttl=cluster.force_ttl
     )
-    declared = ClusterChange(
-        cluster.address,
-        Action.NO_OP,
-        cluster.name,
-        live=live,
-        swept=needs_sweep(stamp, rendered),
-        rendered=rendered,
-        stamp=stamp,
-        ignored=ignored,
+    swept = needs_sweep(stamp, rendered)
+    declared = ClusterChange.as_declared(
+        context, cluster, rendered, ignored, stamp=stamp, swept=swept
     )
     change = named_object.decide(context, declared, cluster.adopt)
     if live and change.action is Action.NO_OP:
@@ -67,7 +60,9 @@ def plan(context: Context, cluster: Cluster) -> ClusterChange:
 
 def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:
     owned = context.owned.get(address, ())
-    return named_object.plan_removals(context, (o for o in owned if o.kind == CLUSTER))
+    return named_object.plan_removals(
+        context, (o for o in owned if o.kind == CLUSTER), ObjectRemoval
+    )
 
 
 def cluster_rules(stamp: Stamp, dialect: Dialect, shape: Shape | None) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rayinfra.lifecycle.live import CLUSTER
-from rayinfra.planning.changes import Action, Planned
+from rayinfra.planning.changes import Action, Bodiless, Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import flat_fields
 from rayinfra.planning.errors import PlanError
@@ -15,10 +15,7 @@ from rayinfra.resources.clusters import ExistingCluster
 _RAW = "existing"
 
 
-class Unchanged(Planned):
-    def permissions(self) -> Iterable[tuple[str, str]]:
-        return ()
-
+class Unchanged(Bodiless):
     def fingerprint(self) -> object:
         return [self.action, self.live and self.live.uid, None, None, []]
 

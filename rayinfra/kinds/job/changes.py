@@ -3,18 +3,17 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from attrs import evolve, field, frozen
+from attrs import evolve, frozen
 
 from rayinfra.capacity.usage import Use
 from rayinfra.kinds.job.runs import Runs
-from rayinfra.kinds.named_object.planning import waits_for_a_job
+from rayinfra.kinds.named_object.planning import Editable, waits_for_a_job
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, JOB, RECORD, SIZE, STAMP, JobState
 from rayinfra.lifecycle.records import Outcome, owes_outputs, run_of
-from rayinfra.lifecycle.stamps import WORKERS, Run, Stamp
-from rayinfra.planning.changes import CREATES, Action, Planned, policies
+from rayinfra.lifecycle.stamps import WORKERS, Run
+from rayinfra.planning.changes import CREATES, Action, Planned
 from rayinfra.planning.context import Context
-from rayinfra.planning.diff import Diff, flat_fields
-from rayinfra.planning.ignore_changes import Ignored
+from rayinfra.planning.diff import flat_fields
 from rayinfra.planning.snapshot import bundle_marks
 from rayinfra.protocols import Body, Dialect, Rendered, Submission
 from rayinfra.resources.clusters import Cluster
@@ -47,24 +46,20 @@ class JobRemoval(JobChange):
 
 
 @frozen(kw_only=True, repr=False)
-class RunChange(JobChange):
+class RunChange(JobChange, Editable):
     """Of a declared job. A run that stands may yet be retried, so it can be submitted too."""
 
     job: Job
-    rendered: Rendered
-    stamp: Stamp
     submission: Submission
     code: Code | None
     # The zip of that code: made once for all the jobs that ship it.
     zipped: Callable[[], bytes]
     # The dependencies to store in the claim on its shared cluster.
     cluster_needs: tuple[str, ...]
-    ignored: Ignored
     # By address, the keys of the runs that have to succeed first.
     upstream: Mapping[str, str]
     # A digest of what is declared besides its identity.
     declaration: Callable[[], str]
-    diff: Diff = field(factory=Diff)
 
     @property
     def run(self) -> Run:
@@ -98,9 +93,6 @@ class RunChange(JobChange):
             bookkeeping.append(Rendered(BUNDLE, self.run.bundle, {}))
         use = Use(self.runs.jobs, [self.rendered], bookkeeping=bookkeeping)
         return [evolve(use, passing=True, lingers=lingers)]
-
-    def data(self) -> Mapping[str, Any]:
-        return {"policies": policies(self.stamp)}
 
 
 class NewRun(RunChange):

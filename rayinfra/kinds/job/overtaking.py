@@ -9,6 +9,7 @@ from rayinfra.lifecycle.stamps import digest
 from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.planning.changes import Action
 from rayinfra.planning.context import Context
+from rayinfra.planning.graph import reachable
 from rayinfra.resources.clusters import Cluster
 from rayinfra.resources.jobs import Job
 
@@ -40,15 +41,8 @@ def _said(value: Any) -> dict[str, Any]:
 
 def prerequisites(context: Context, address: str) -> list[str]:
     """All that comes before an address, as far back as the nearest jobs."""
-    graph = context.graph
-    found = dict.fromkeys(graph.needs[address])
-    pending = list(found)
-    for need in pending:
-        for earlier in () if isinstance(graph.resources[need], Job) else graph.needs[need]:
-            if earlier not in found:
-                found[earlier] = None
-                pending.append(earlier)
-    return list(found)
+    needs, contents = context.graph.needs, context.graph.contents
+    return list(reachable(needs[address], lambda need: () if contents[need].runs else needs[need]))
 
 
 def why_overtaken(context: Context, job: Job, waiting: Waiting) -> str:

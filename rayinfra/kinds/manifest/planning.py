@@ -20,15 +20,7 @@ from rayinfra.resources.manifests import Manifest
 
 def plan(context: Context, manifest: Manifest) -> ObjectChange:
     rendered = context.dialect.render_manifest(manifest)
-    declared = ObjectChange(
-        manifest.address,
-        Action.NO_OP,
-        rendered.name,
-        live=context.snapshot.find(rendered.kind, rendered.name),
-        rendered=rendered,
-        stamp=context.stamp(manifest, rendered),
-        ignored=Ignored(manifest),
-    )
+    declared = ObjectChange.as_declared(context, manifest, rendered, Ignored(manifest))
     change = named_object.decide(context, declared, manifest.adopt)
     if change.action is not Action.CREATE:
         fields = (each for field in change.fields for each in _spelt_out(context, change, field))
@@ -49,7 +41,7 @@ def _spelt_out(context: Context, change: ObjectChange, field: FieldChange) -> li
 
 
 def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:
-    return named_object.plan_removals(context, owned_manifests(context, address))
+    return named_object.plan_removals(context, owned_manifests(context, address), ObjectRemoval)
 
 
 def owned_manifests(context: Context, address: str) -> list[Live]:

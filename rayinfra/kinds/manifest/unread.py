@@ -2,33 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
-
-from attrs import frozen
+from collections.abc import Sequence
 
 from rayinfra.applying.step import Step
 from rayinfra.kinds.named_object.planning import ObjectChange
 from rayinfra.lifecycle.errors import Forbidden
-from rayinfra.planning.changes import Action, Planned
+from rayinfra.planning.changes import Action, Bodiless, Planned
 from rayinfra.planning.context import Context
-from rayinfra.protocols import Backend, Dialect
+from rayinfra.protocols import Backend
 
 _CHECKED_LATER = "you may not read it, so it is checked at apply"
 
 
-@frozen(kw_only=True, repr=False)
-class Unread(Planned):
+class Unread(Bodiless):
     """What the stack's own record of its Secrets leads one to expect."""
-
-    def permissions(self) -> Iterable[tuple[str, str]]:
-        return ()
 
     def fingerprint(self) -> object:
         return None
-
-    def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
-        return {}
 
 
 def with_unread(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:
@@ -43,13 +33,8 @@ def with_unread(backend: Backend, context: Context, changes: Sequence[Planned]) 
         if exists is None:
             return change
         action = Action.REPLACE if change.address in options.replace else Action.NO_OP
-        return Unread(
-            change.address,
-            action if exists else Action.CREATE,
-            change.name,
-            _CHECKED_LATER,
-            wait=True,
-        )
+        action = action if exists else Action.CREATE
+        return Unread(change.address, action, change.name, _CHECKED_LATER, wait=True)
 
     found = list(map(reviewed, changes))
     for (_, name), exists in unread.items():

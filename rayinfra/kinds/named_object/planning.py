@@ -1,7 +1,7 @@
 """Planning one object that a stack owns under its declared name."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from attrs import evolve, field, frozen
 
@@ -27,14 +27,33 @@ from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Rendered
+from rayinfra.resources.base import Resource
 
 
-@frozen(kw_only=True, repr=False)
-class ObjectChange(Planned):
+# Without slots, so that a job's change can be this as well.
+@frozen(kw_only=True, repr=False, slots=False)
+class Editable(Planned):
+    """A change of a rendered object, which can be made in place."""
+
     rendered: Rendered
     stamp: Stamp
     ignored: Ignored
     diff: Diff = field(factory=Diff)
+
+    def data(self) -> Mapping[str, Any]:
+        return {"policies": policies(self.stamp)}
+
+
+class ObjectChange(Editable):
+    @classmethod
+    def as_declared(
+        cls, context: Context, resource: Resource, rendered: Rendered, ignored: Ignored, **more: Any
+    ) -> Self:
+        """As a no-op, with its live object: what `decide` starts from."""
+        live = context.snapshot.find(rendered.kind, rendered.name)
+        more.update(live=live, rendered=rendered, ignored=ignored)
+        more["stamp"] = more.get("stamp") or context.stamp(resource, rendered)
+        return cls(resource.address, Action.NO_OP, rendered.name, **more)
 
     def permissions(self) -> Iterable[tuple[str, str]]:
         return self.writes_to(self.rendered.kind)
@@ -61,9 +80,6 @@ class ObjectChange(Planned):
         edited = evolve(self.rendered, body=body, shape=diff.shape)
         return [Use(before, [edited], meanwhile=before * moves)]
 
-    def data(self) -> Mapping[str, Any]:
-        return {"policies": policies(self.stamp)}
-
     def documents(self, dialect: Dialect, bundle_sizes: dict[str, int]) -> Iterable[Body]:
         return dialect.export(self.rendered, {STAMP: self.stamp.encode()})
 
@@ -86,6 +102,7 @@ class ObjectRemoval(Planned):
 
 
 C = TypeVar("C", bound=ObjectChange)
+D = TypeVar("D", bound=ObjectRemoval)
 
 
 def waits_for_a_job(stamp: Stamp) -> list[str]:
@@ -94,7 +111,7 @@ def waits_for_a_job(stamp: Stamp) -> list[str]:
 
 
 def decide(context: Context, change: C, adopt: bool) -> C:
-    """Given the declaration as a no-op, with its live object, find what it really takes."""
+    """Find what it really takes to have the object as it is declared."""
     dialect, rendered, live, address = context.dialect, change.rendered, change.live, change.address
 
     def written(action: Action, reason: str, **more: Any) -> C:
@@ -169,7 +186,7 @@ def check_adoption(
     raise PlanError(f"{address} exists already, but {problem}")
 
 
-def plan_removals(context: Context, objects: Iterable[Live]) -> Iterator[ObjectRemoval]:
+def plan_removals(context: Context, objects: Iterable[Live], removal: type[D]) -> Iterator[D]:
     """Delete these objects of the stack, but for any that its address still stands for."""
     for live in objects:
         stamp = stamp_of(live)
@@ -179,7 +196,7 @@ def plan_removals(context: Context, objects: Iterable[Live]) -> Iterator[ObjectR
         if not live.deleting:
             context.refuse_if_protected(stamp.address, stamp, "delete it")
         running = None if live.deleting else _cluster_behind(context, live)
-        yield ObjectRemoval(
+        yield removal(
             stamp.address,
             Action.DELETE,
             live.name,

@@ -1,39 +1,20 @@
 """Creating, updating and deleting one object, safely beside other writers."""
 
 from collections.abc import Callable, Mapping
-from typing import Protocol
 
 from rayinfra.applying import admission, bookkeeping
 from rayinfra.applying.results import ResourceResult, changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds import in_use
 from rayinfra.kinds.busy_check import require_idle
-from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval, clusters_of
+from rayinfra.kinds.named_object.planning import Editable, ObjectChange, ObjectRemoval, clusters_of
 from rayinfra.lifecycle.errors import Conflict
 from rayinfra.lifecycle.live import CLUSTER, JOB, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
-from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import refreshed, retry_conflicts, write_if_there
 from rayinfra.planning.changes import Action
 from rayinfra.planning.diff import Diff, compare, shrinks
-from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.snapshot import is_inventoried
-from rayinfra.protocols import Rendered
-
-
-class Edit(Protocol):
-    """A change that can be made in place."""
-
-    @property
-    def rendered(self) -> Rendered: ...
-    @property
-    def stamp(self) -> Stamp: ...
-    @property
-    def diff(self) -> Diff: ...
-    @property
-    def ignored(self) -> Ignored: ...
-    @property
-    def guards(self) -> Live | None: ...
 
 
 def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str]] = dict) -> Live:
@@ -57,7 +38,7 @@ def create(step: Step, change: ObjectChange, more: Callable[[], Mapping[str, str
             return admission.recover(step, rendered, live)
 
 
-def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
+def still_to_do(step: Step, change: Editable, planned: Live) -> tuple[Live, Diff]:
     """The object as it is now, and its diff, which has to be the plan's and end no work."""
     live = refreshed(step.backend, planned)
     if live is None or live.deleting:
@@ -77,7 +58,7 @@ def still_to_do(step: Step, change: Edit, planned: Live) -> tuple[Live, Diff]:
     return live, diff
 
 
-def update(step: Step, change: Edit, planned: Live) -> Live:
+def update(step: Step, change: Editable, planned: Live) -> Live:
     def attempt() -> Live:
         live, diff = still_to_do(step, change, planned)
         return admission.update(step, change.rendered, live, diff, {STAMP: change.stamp.encode()})

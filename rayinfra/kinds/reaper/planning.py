@@ -1,34 +1,26 @@
 """Planning the reaper, wherever another change relies on it."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from attrs import frozen
 
 from rayinfra.capacity.usage import Use
-from rayinfra.planning.changes import Action, Planned
+from rayinfra.planning.changes import Action, Bodiless, Planned
 from rayinfra.planning.context import Context
-from rayinfra.protocols import Backend, Dialect, Reaper, Rendered
+from rayinfra.protocols import Backend, Reaper, Rendered
 
 
 @frozen(kw_only=True, repr=False)
-class ReaperChange(Planned):
+class ReaperChange(Bodiless):
     sweeps = True
     reaper: Reaper
-
-    def permissions(self) -> Iterable[tuple[str, str]]:
-        return ()
 
     def fingerprint(self) -> object:
         return None if self.action is Action.NO_OP else "install"
 
-    def attributes(self, dialect: Dialect) -> Mapping[str, Any]:
-        return {}
-
     def footprint(self, context: Context) -> Iterable[Use]:
-        return [Use(bookkeeping=[Rendered("reaper", self.name, {})])] * (
-            self.action is Action.CREATE
-        )
+        is_new = self.action is Action.CREATE
+        return [Use(bookkeeping=[Rendered("reaper", self.name, {})])] * is_new
 
 
 def with_reaper(backend: Backend, context: Context, changes: Sequence[Planned]) -> list[Planned]:

@@ -19,7 +19,7 @@ from rayinfra.lifecycle.schedules import Definition, Stored, schedule_name
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.changes import CREATES, Action, Planned
 from rayinfra.planning.context import Context
-from rayinfra.planning.diff import Diff, FieldChange, with_policies
+from rayinfra.planning.diff import Diff, changed_fields, with_policies
 from rayinfra.planning.errors import about
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Backend
@@ -60,7 +60,7 @@ def plan(context: Context, schedule: Schedule) -> ScheduleChange:
     action, reasons, diff = Action.CREATE, [], Diff()
     if live and stored:
         declared, definition = definition, _with_ignored(definition, stored.definition, ignored)
-        diff = Diff(_differences(stored.definition, definition))
+        diff = Diff(changed_fields(settings(stored.definition), settings(definition)))
         policies = ("depends_on", "prevent_destroy")
         diff, stamp = with_policies(diff, stamp, stamp_of(live), ignored, policies)
         reasons = [*_edits(stored.definition, definition), *_other_reasons(context, stored, jobs)]
@@ -151,15 +151,6 @@ def _with_ignored(new: Definition, old: Definition, ignored: Ignored) -> Definit
         kept.update(parts=old.parts, upstream=old.upstream)
     when, where = ((old if ignored.covers([name]) else new).cron for name in ("cron", "timezone"))
     return replace(new, cron=Cron(when.expression, where.zone_name, where.zone_data), **kept)
-
-
-def _differences(old: Definition, new: Definition) -> tuple[FieldChange, ...]:
-    before, after = settings(old), settings(new)
-    return tuple(
-        FieldChange(name, before.get(name), after.get(name))
-        for name in {**before, **after}
-        if before.get(name) != after.get(name)
-    )
 
 
 def _edits(old: Definition, new: Definition) -> Iterator[str]:

@@ -166,10 +166,6 @@ def _with_top_file(zipped: Callable[[], bytes]) -> bytes:
     return data.getvalue()
 
 
-def recorded_outputs(record: Live | None) -> outputs.Values | None:
-    return outputs.latest(record) if record else None
-
-
 def plan(context: Context, service: Service) -> ServiceChange:
     dialect, address = context.dialect, service.address
     services, live = services_of(dialect), context.snapshot.find(SERVICE, service.name)
@@ -182,7 +178,7 @@ def plan(context: Context, service: Service) -> ServiceChange:
         if isinstance(run := context.planned[job], KeptRun) and not (run.wait or run.unrecorded)
     }
     values = {
-        job: recorded_outputs(records[job]) if job in records else dict.fromkeys(keys, UNKNOWN)
+        job: outputs.latest(records[job]) if job in records else dict.fromkeys(keys, UNKNOWN)
         for job, keys in taken.items()
     }
     rendered = render(dialect, service, code is not None, values, running)
@@ -190,14 +186,12 @@ def plan(context: Context, service: Service) -> ServiceChange:
     ignored, renew = Ignored(service, _FIELDS), address in context.options.replace
     # Serve's config is compared as a whole, so the stamp needs none of its keys.
     bare = services.render(serve_config.with_env_in_nodes(service), {}, running)
-    change = ServiceChange(
-        address,
-        Action.NO_OP,
-        service.name,
-        live=live,
-        rendered=rendered,
+    change = ServiceChange.as_declared(
+        context,
+        service,
+        rendered,
+        ignored,
         stamp=context.stamp(service, bare),
-        ignored=ignored,
         declared=Declared(service, rendered, ignored, bundle, renew),
         zipped=cache(partial(_with_top_file, context.zipped(address))),
         unknown=frozenset(taken.keys() - records.keys()),
@@ -265,10 +259,7 @@ def _update(context: Context, change: ServiceChange, live: Live) -> ServiceChang
 
 
 def plan_removals(context: Context, address: str) -> Iterator[ServiceRemoval]:
-    for removal in named_object.plan_removals(context, owned_services(context, address)):
-        yield ServiceRemoval(
-            **{each.name: getattr(removal, each.name) for each in fields(ObjectRemoval)}
-        )
+    return named_object.plan_removals(context, owned_services(context, address), ServiceRemoval)
 
 
 def owned_services(context: Context, address: str) -> list[Live]:

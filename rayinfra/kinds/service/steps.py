@@ -26,7 +26,6 @@ from rayinfra.kinds.service.edit import (
 from rayinfra.kinds.service.planning import (
     ServiceChange,
     outputs_taken,
-    recorded_outputs,
     render,
     with_code,
 )
@@ -39,6 +38,7 @@ from rayinfra.kinds.service.waiting import (
     reread,
     until_serving,
 )
+from rayinfra.lifecycle import outputs
 from rayinfra.lifecycle.attachments import attachment_marks, remove_attachments
 from rayinfra.lifecycle.errors import Gone, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, RECORD, SERVICE, STAMP, JobState, Live
@@ -91,7 +91,7 @@ def _with_outputs(step: Step, change: ServiceChange) -> Declared:
     if not change.unknown:
         return declared
     values = {
-        job: recorded_outputs(step.backend.get(RECORD, record_name(step.stack, job)))
+        job: outputs.latest(step.backend.get(RECORD, record_name(step.stack, job)))
         for job in outputs_taken(declared.service)
     }
     live = None if change.action in CREATES else change.live

@@ -31,15 +31,8 @@ def plan(context: Context, volume: Volume) -> VolumeChange:
     Ignored(volume, {*_ARGUMENTS.values(), "labels", "annotations", "depends_on"})
     fields = {argument: field for field, argument in _ARGUMENTS.items()}
     patterns = [fields.get(pattern, pattern) for pattern in volume.ignore_changes]
-    declared = VolumeChange(
-        volume.address,
-        Action.NO_OP,
-        rendered.name,
-        live=context.snapshot.find(rendered.kind, rendered.name),
-        rendered=rendered,
-        stamp=context.stamp(volume, rendered),
-        ignored=Ignored(evolve(volume, ignore_changes=patterns)),
-    )
+    ignored = Ignored(evolve(volume, ignore_changes=patterns))
+    declared = VolumeChange.as_declared(context, volume, rendered, ignored)
     if context.options.ephemeral:  # `rayinfra.run` keeps nothing, so it only uses one
         if declared.live is None:
             raise PlanError(f"{volume.address} does not exist. Run `rayinfra apply` first.")
