@@ -19,7 +19,6 @@ from rayinfra.applying.step import Settings, Step
 from rayinfra.commands import cancel, connect, forget, logs, render, trigger
 from rayinfra.commands import detach as detaching
 from rayinfra.commands.history import stack_history
-from rayinfra.commands.masking import masked_errors
 from rayinfra.commands.output import output
 from rayinfra.commands.roles import roles
 from rayinfra.commands.status import stack_status
@@ -34,7 +33,7 @@ from rayinfra.planning.context import Options
 from rayinfra.planning.errors import PlanError, StalePlanError
 from rayinfra.planning.graph import Graph, suggest
 from rayinfra.planning.plan import Approval, Plan, refuse_misfits
-from rayinfra.planning.secrets import Secrets
+from rayinfra.planning.secrets import Secrets, masked_errors
 from rayinfra.protocols import Backend, Connection, Dialect, Provider
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of

@@ -34,16 +34,15 @@ from rayinfra.provider import (
     digest,
     retry_conflicts,
 )
-from rayinfra_kuberay import logs, obstacles, rollouts, unbound_claims
+from rayinfra_kuberay import logs, obstacles, rollouts
 from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.permissions import Permission, require
 from rayinfra_kuberay.reaper import starts
 from rayinfra_kuberay.reaper.installer import Installer
-from rayinfra_kuberay.rendering import bundles
 from rayinfra_kuberay.store.api import Api, Object, group_path, slim
-from rayinfra_kuberay.store.bundle_parts import part_names
+from rayinfra_kuberay.store.bundle_parts import bundle_parts, part_names
 from rayinfra_kuberay.store.job_census import job_census, jobs_of
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
@@ -79,7 +78,7 @@ class KubeRayBackend(KubernetesStore):
         self._pods = self._mirror("pods", obstacles.pod_key)
         self._warnings = self._mirror("events", obstacles.warning_key, fieldSelector="type=Warning")
         self._claim_events = self._mirror(
-            "events", unbound_claims.event_key, fieldSelector=unbound_claims.SELECTOR
+            "events", obstacles.claim_key, fieldSelector=obstacles.CLAIM_EVENTS
         )
 
     def _mirror(self, plural: str, key: Callable[[Object], str | None], **query: str) -> Mirror:
@@ -156,11 +155,10 @@ class KubeRayBackend(KubernetesStore):
         owner = {"apiVersion": "v1", "kind": "ConfigMap", "name": name, "uid": index.uid}
         parts = [
             {**part, "metadata": {**part["metadata"], "ownerReferences": [owner]}}
-            for part in bundles.parts(name, data)
+            for part in bundle_parts(name, data)
         ]
         with ThreadPoolExecutor(4) as pool:
-            for _ in pool.map(self._put_part, parts):
-                pass
+            list(pool.map(self._put_part, parts))
         return index
 
     def _put_part(self, part: Object) -> None:
@@ -177,9 +175,7 @@ class KubeRayBackend(KubernetesStore):
                     return
                 # It is left from an index that is gone, so the garbage collector would take it.
                 if live:
-                    with contextlib.suppress(Gone):
-                        uid = live["metadata"]["uid"]
-                        self.api.call("DELETE", path, {"preconditions": {"uid": uid}})
+                    self.api.remove(path, {"preconditions": {"uid": live["metadata"]["uid"]}})
                 raise
 
         retry_conflicts(attempt)
@@ -189,8 +185,7 @@ class KubeRayBackend(KubernetesStore):
         if live.kind == BUNDLE:
             # The garbage collector would do this too, but only after a destroy has returned.
             for name in part_names(live.name, int(live.marks.get(SIZE, 0))):
-                with contextlib.suppress(Gone):
-                    self.api.call("DELETE", f"{self.core}/secrets/{name}")
+                self.api.remove(f"{self.core}/secrets/{name}")
 
     def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
         if self.reaper is None:
@@ -200,8 +195,7 @@ class KubeRayBackend(KubernetesStore):
             )
         starts.authorize(self)
         with ThreadPoolExecutor(8) as pool:
-            for _ in pool.map(self.try_out, rendered):
-                pass
+            list(pool.map(self.try_out, rendered))
 
     def try_out(self, rendered: Rendered) -> Body | None:
         """As the user, so that admission sees who asked."""
@@ -242,7 +236,7 @@ class KubeRayBackend(KubernetesStore):
 
     def obstacles(self, live: Live) -> Sequence[Obstacle]:
         if live.kind == CLAIM_KIND:
-            return list(unbound_claims.of_claim(live.name, self._claim_events, live.uid))
+            return list(obstacles.of_claim(live.name, self._claim_events, live.uid))
         return obstacles.find(live, self._pods, self._warnings, self._claim_events, self.now())
 
     def causes(self, live: Live) -> Sequence[str]:

@@ -33,6 +33,7 @@ from rayinfra_kuberay.store.objects import (
     conditions,
     dig,
     has_submitter_pod,
+    is_unended,
     shape_of,
 )
 
@@ -53,11 +54,8 @@ _REPLICATED = ("apps/v1/Deployment", "apps/v1/StatefulSet", "apps/v1/ReplicaSet"
 def demand_of(stored: Rendered | Live) -> Demand:
     if stored.kind in RECORD_KINDS:
         # Code takes a Secret for each megabyte, and a plan does not zip it.
-        return Demand(
-            objects=read_amounts(
-                {"count/configmaps": 1, "count/secrets": int(stored.kind == BUNDLE)}
-            )
-        )
+        secrets = int(stored.kind == BUNDLE)
+        return Demand(objects=read_amounts({"count/configmaps": 1, "count/secrets": secrets}))
     if stored.kind == "reaper":
         return _reaper()
     if "@" in stored.kind:
@@ -145,7 +143,7 @@ def _pod_count(kind: str, body: Body) -> int:
     elif kind == "batch/v1/Job" and not {"Complete", "Failed"} & conditions(body).keys():
         count = 0 if dig(body, "spec", "suspend") else dig(body, "spec", "parallelism")
     elif kind == "v1/Pod":
-        count = int(dig(body, "status", "phase") not in ("Succeeded", "Failed"))
+        count = int(is_unended(body))
     return count if isinstance(count, int) else 1
 
 

@@ -13,8 +13,6 @@ from rayinfra.provider import (
     JOB,
     Body,
     Cluster,
-    Demand,
-    Field,
     Job,
     Live,
     Manifest,
@@ -28,12 +26,11 @@ from rayinfra.provider import (
 from rayinfra_kuberay import equivalence, fields, kueue, validation, wiring
 from rayinfra_kuberay.demand import demand_of
 from rayinfra_kuberay.features import Features
-from rayinfra_kuberay.rendering import bundles
-from rayinfra_kuberay.rendering.clusters import cluster_spec, object_body
+from rayinfra_kuberay.rendering.clusters import cluster_spec, label_pods, object_body
 from rayinfra_kuberay.rendering.deletion import Rules
 from rayinfra_kuberay.rendering.jobs import render_job
-from rayinfra_kuberay.rendering.pod_labels import label_pods
 from rayinfra_kuberay.rendering.services import RayServices
+from rayinfra_kuberay.store.bundle_parts import CODE_LIMIT, bundle_parts
 from rayinfra_kuberay.store.kubernetes_store import record_body
 from rayinfra_kuberay.store.objects import shape_of, with_marks
 
@@ -49,11 +46,16 @@ class KubeRayDialect:
 
     # False with KubeRay(reaper=False).
     starts_jobs: bool = True
-    code_limit: int = bundles.CODE_LIMIT
+    code_limit: int = CODE_LIMIT
     platform: str = "KubeRay"
     resolves_secrets_itself: bool = True
     collects_outputs: bool = True
     documents: equivalence.Documents = lambda _: {}
+
+    demand = staticmethod(demand_of)
+    label_pods = staticmethod(label_pods)
+    comparable = staticmethod(fields.comparable)
+    field = staticmethod(fields.field)
 
     @classmethod
     def choose(
@@ -99,18 +101,6 @@ class KubeRayDialect:
             kueue.problems(rendered.body),
         )
 
-    def demand(self, stored: Rendered | Live) -> Demand:
-        return demand_of(stored)
-
-    def label_pods(self, body: Body, labels: Mapping[str, str]) -> Body:
-        return label_pods(body, labels)
-
-    def comparable(self, kind: str, body: Body) -> Body:
-        return fields.comparable(kind, body)
-
-    def field(self, kind: str, path: Path, live: Body) -> Field:
-        return fields.field(kind, path, live)
-
     def equivalent(self, body: Body, path: Path, live: Any, declared: Any) -> bool:
         return equivalence.equivalent(self.documents, body, path, live, declared)
 
@@ -128,7 +118,7 @@ class KubeRayDialect:
 
     def export_bundle(self, name: str, marks: Mapping[str, str], data: bytes) -> Sequence[Body]:
         index = with_marks(BUNDLE, record_body(name), marks)
-        return [self._placed(body) for body in (index, *bundles.parts(name, data))]
+        return [self._placed(body) for body in (index, *bundle_parts(name, data))]
 
     def _placed(self, body: Body) -> Body:
         if not self.namespace:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rayinfra.provider import JOB, JobState, Live, Obstacle, parse_time
-from rayinfra_kuberay import kueue, rollouts, unbound_claims
+from rayinfra_kuberay import kueue, rollouts
 from rayinfra_kuberay.rollouts import REFUSED_CONFIG
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.causes import (
@@ -25,6 +25,8 @@ from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig
 from rayinfra_kuberay.watching import Mirror
 
 _OPERATOR_SECONDS, _NOTICE_SECONDS = 20, 45
+# Most of what is said of a claim is no warning, so its events have a watch of their own.
+CLAIM_EVENTS = "involvedObject.kind=PersistentVolumeClaim"
 
 
 def pod_key(pod: Object) -> str | None:
@@ -53,7 +55,7 @@ def find(
         pods.get(f"submitter/{live.name}") if is_job else []
     )
     found = [Obstacle(message) for pod in own_pods for message in pod_problems(pod)]
-    found += unbound_claims.of_pods(own_pods, claim_events)
+    found += _unbound_claims(own_pods, claim_events)
     for pod in own_pods if is_job and not live.reported.state.finished else ():
         ended = submitter_end(pod) if role_of(pod) == SUBMITTER else {}
         if ended.get("message", "").startswith("Ray has") and not ended["exitCode"]:
@@ -92,3 +94,25 @@ def _warning(event: Object, live: Live, now: float) -> Iterator[Obstacle]:
         event["reason"] != REFUSED_CONFIG and age < RECENT_SECONDS and now - age >= live.created_at
     ):
         yield Obstacle(warning_text(event))
+
+
+def claim_key(event: Object) -> str | None:
+    name: str | None = dig(event, "involvedObject", "name")
+    return name
+
+
+def _unbound_claims(pods: Iterable[Object], events: Mirror) -> Iterator[Obstacle]:
+    for pod in pods:
+        if dig(pod, "status", "phase") == "Pending" and not dig(pod, "spec", "nodeName"):
+            for volume in pod["spec"].get("volumes") or ():
+                if name := dig(volume, "persistentVolumeClaim", "claimName"):
+                    yield from of_claim(name, events)
+
+
+def of_claim(name: str, events: Mirror, uid: str | None = None) -> Iterator[Obstacle]:
+    """Why a volume claim is not bound, in the words of whoever should provision it."""
+    said = [e for e in events.get(name) if uid in (None, e["involvedObject"].get("uid"))]
+    if said and not any(event.get("reason") == "ProvisioningSucceeded" for event in said):
+        # While a provisioner fails, the controller goes on saying that it waits for it.
+        last = max(said, key=lambda event: (event.get("type") == "Warning", seen_at(event)))
+        yield Obstacle(f"the claim {name} is not bound: {last.get('message') or last['reason']}")

@@ -25,7 +25,7 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.demand import pod_of, requirements
 from rayinfra_kuberay.store.api import Api, Object
-from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig
+from rayinfra_kuberay.store.objects import CLUSTER_LABEL, dig, is_unended
 
 # Taints that say how a node is just now, or that only express a wish.
 _PASSING_TAINTS, _WISH = "node.kubernetes.io/", "PreferNoSchedule"
@@ -67,12 +67,8 @@ class NamespaceSurveyor:
         return [_machine(node) for page in pages for node in page["items"] or ()]
 
     def held(self, cluster: Live) -> Demand:
-        pods, _ = self.api.list(
-            f"{self.core}/pods", labelSelector=f"{CLUSTER_LABEL}={cluster.name}"
-        )
-        running = (
-            pod for pod in pods if dig(pod, "status", "phase") not in ("Succeeded", "Failed")
-        )
+        selector = f"{CLUSTER_LABEL}={cluster.name}"
+        running = filter(is_unended, self.api.list(f"{self.core}/pods", labelSelector=selector)[0])
         return Demand(tuple(Pods(pod["metadata"]["name"], pod_of(pod["spec"])) for pod in running))
 
 

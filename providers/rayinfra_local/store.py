@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import secrets
 import shutil
@@ -25,6 +26,7 @@ from rayinfra.provider import (
     Live,
     NoHead,
     format_time,
+    with_env,
 )
 from rayinfra_local import full_disk, launcher, logs, obstacles, services, specs
 from rayinfra_local.dashboard import Dashboard
@@ -32,7 +34,6 @@ from rayinfra_local.database import Database, Row
 from rayinfra_local.folder import Folder, open_private
 from rayinfra_local.live_objects import to_live
 from rayinfra_local.statuses import JobProgress, insert_cluster
-from rayinfra_local.templates import filled
 
 
 class LocalStore:
@@ -72,9 +73,8 @@ class LocalStore:
         cluster: str = "",
         env: Mapping[str, str] | None = None,
     ) -> Live:
-        return self._create(
-            kind, name, filled(template["body"], cluster, env or {}), marks, template["caller"]
-        )
+        body = filled(template["body"], cluster, env or {})
+        return self._create(kind, name, body, marks, template["caller"])
 
     def _create(
         self,
@@ -201,3 +201,13 @@ class LocalStore:
 
         The supervisor's own store has nothing to do.
         """
+
+
+def filled(template: Mapping[str, Any], cluster: str, env: Mapping[str, str]) -> dict[str, Any]:
+    """A stored template, made into the body of one job or cluster."""
+    body = copy.deepcopy(dict(template))
+    if cluster:
+        body["cluster"] = cluster
+    if env:
+        body["runtime_env"] = with_env(body["runtime_env"], env)
+    return body

@@ -7,8 +7,8 @@ import copy
 import re
 from collections.abc import Collection, Mapping
 
-from rayinfra.applying.author import author
 from rayinfra.applying.events import EventKind
+from rayinfra.applying.holders import author
 from rayinfra.applying.step import Step
 from rayinfra.lifecycle.errors import Conflict, Gone, ProviderError
 from rayinfra.lifecycle.live import APPLIED_BY, SIGNED, Live

@@ -10,14 +10,17 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.results import ApplyError, ApplyResult
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Kinds, StepRunner
-from rayinfra.applying.withdrawing import overtake
 from rayinfra.lifecycle import abilities
-from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.live import LOCK
+from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError
+from rayinfra.lifecycle.live import LOCK, JobState, Live
+from rayinfra.lifecycle.store import Store
+from rayinfra.lifecycle.waiting import Waiting, outcome_of, withdraw
 from rayinfra.planning.changes import Action
 from rayinfra.planning.plan import Approval, Plan, basis_of, refuse_unforced
 from rayinfra.planning.snapshot import is_inventoried
 from rayinfra.protocols import Backend
+
+_OVERTAKEN = "a later apply or destroy overtook it"
 
 
 def apply(
@@ -44,7 +47,7 @@ def apply(
     if not step.settings.unlocked and (writes or step.backend.list(LOCK, step.stack)):
         with step.writing():
             plan = checked_plan()
-            shown, plan = plan, overtake(step, plan, checked_plan)
+            shown, plan = plan, _overtake(step, plan, checked_plan)
             step.intent.declare(basis_of(plan))
     step.events.emit(EventKind.PLANNED, "", "the plan is made", shown)
     manifests = any(is_inventoried(kind) for _, kind in _needs(plan))
@@ -73,3 +76,29 @@ def _authorize(backend: Backend, plan: Plan) -> None:
         c.sweeps and c.action is not Action.NO_OP for c in basis_of(plan).changes
     ):
         backend.reaper.authorize()
+
+
+def _overtake(step: Step, plan: Plan, make_plan: Callable[[], Plan]) -> Plan:
+    """Withdraw the waiting runs that it overtakes. It is made anew, as one may have started."""
+    wait = step.wait("a run that is being started", None)
+    while records := {r.name: r for change in basis_of(plan).changes for r in change.overtakes}:
+        # The first to start comes first, so that a refusal finds the others untouched.
+        in_turn = sorted(records.values(), key=_turn)
+        if not all(_withdrawn(step.backend, record) for record in in_turn):
+            wait.check()
+            step.tracker.pause()
+        plan = make_plan()
+    return plan
+
+
+def _turn(record: Live) -> list[float]:
+    waiting = Waiting.of(record)
+    return list(waiting.turn) if waiting else []
+
+
+def _withdrawn(store: Store, record: Live) -> bool:
+    try:
+        return withdraw(store, record, _OVERTAKEN, JobState.SKIPPED)
+    except (Conflict, Gone):
+        current = store.get(record.kind, record.name)
+        return current is None or outcome_of(current).state is JobState.SKIPPED

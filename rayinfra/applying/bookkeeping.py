@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping
 
 from rayinfra.applying import secret_names
 from rayinfra.applying.step import Step
-from rayinfra.lifecycle import attachments
-from rayinfra.lifecycle.bundles import is_pinned, unused_bundles
+from rayinfra.lifecycle.bundles import is_pinned, left_over, unused_bundles
 from rayinfra.lifecycle.errors import Conflict, Forbidden, Gone
 from rayinfra.lifecycle.live import BUNDLE, RECORD, SIZE, USED_AT, Live
 from rayinfra.lifecycle.store import delete_if_there, gone_is_conflict, put_record, retry_conflicts
@@ -107,7 +106,7 @@ def tidy(step: Step, kinds_too: bool) -> None:
 
     if kinds_too or unused_bundles(backend, step.stack):
         with step.writing():
-            left = attachments.left_over(backend, step.stack) if kinds_too else []
+            left = left_over(backend, step.stack) if kinds_too else []
             unused = unused_bundles(backend, step.stack)
             for bundle in (*unused, *left):
                 with contextlib.suppress(Conflict, Gone):

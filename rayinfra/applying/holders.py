@@ -1,4 +1,4 @@
-"""Who holds a lock or an intent, and whether that command is known to have ended."""
+"""Who is applying, or holds a lock or an intent, and whether that command has ended."""
 
 import getpass
 import os
@@ -6,6 +6,8 @@ import socket
 import uuid
 from collections.abc import Mapping
 from typing import Any
+
+from rayinfra.protocols import Backend
 
 # Of this process's applies that have ended, but could not give back what they held.
 _abandoned_tokens: set[str] = set()
@@ -47,3 +49,11 @@ def is_dead(holder: Mapping[str, Any]) -> bool:
         return True
     except (OSError, psutil.Error):
         return False
+
+
+def author(backend: Backend) -> str:
+    """The target's `user`, if it has one. It is for people to read: any editor can write it."""
+    try:
+        return getattr(backend, "user", "") or f"{getpass.getuser()}@{socket.gethostname()}"
+    except (KeyError, OSError):  # a container's user may have no name
+        return socket.gethostname()

@@ -7,7 +7,7 @@ address. It is written under the lock, so an apply has to read it only when it t
 import contextlib
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from rayinfra.applying import holders
@@ -16,14 +16,19 @@ from rayinfra.applying.results import LockError, Overtaken
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import ProviderError
 from rayinfra.lifecycle.live import DATA, LOCK, STAMP, Live
-from rayinfra.lifecycle.stamps import Stamp, to_json
+from rayinfra.lifecycle.stamps import Stamp, digest, to_json
 from rayinfra.lifecycle.store import Store, gone_is_conflict, put_record, retry_conflicts
+from rayinfra.planning.changes import REMOVES, Planned
+from rayinfra.planning.context import Context
 from rayinfra.planning.plan import Basis
-from rayinfra.planning.wishes import ABSENT, wishes_of
+from rayinfra.resources.base import arguments
 
 INTENT_FORMAT = 1
 # An apply that was killed on another machine is forgotten after this long.
 _LONGEST_APPLY_SECONDS = 30 * 86400
+ABSENT = ""
+# Two checkouts have the same code in different folders.
+_FOLDERS = ("working_dir", "py_modules")
 
 
 def intent_name(stack: str) -> str:
@@ -57,7 +62,7 @@ class Intent:
 
     def declare(self, basis: Basis) -> None:
         """Under the lock, once nothing refuses the plan."""
-        self._wishes = dict(wishes_of(basis.assessment.context, basis.changes))
+        self._wishes = dict(_wishes_of(basis.assessment.context, basis.changes))
         self._basis, self._read_at = basis, self._lock.takes
         options, holder = basis.options, self._lock.holder
 
@@ -132,3 +137,22 @@ class Intent:
                 self._store.delete(record)
         else:
             put_record(self._store, LOCK, name, record, marks)
+
+
+def _wishes_of(context: Context, changes: Sequence[Planned]) -> Iterator[tuple[str, str]]:
+    """What a command wants of each address, whatever is live; each after its dependencies."""
+    graph, options = context.graph, context.options
+    wanted = options.wanted(graph)
+    for address, resource in graph.resources.items():
+        if address in wanted:
+            declared = arguments(resource)
+            if code := context.code.get(address):
+                declared.update(dict.fromkeys(_FOLDERS, code.digest))
+            for later in graph.deferred.get(address, ()):
+                code = context.code.get(later)
+                folders = dict.fromkeys(_FOLDERS, code and code.digest)
+                declared[later] = {**arguments(graph.resources[later]), **folders}
+            yield address, digest([context.stack, declared, address in options.replace], 8)
+    removed = {change.address for change in changes if change.action in REMOVES}
+    targeted = set(options.target)
+    yield from ((address, ABSENT) for address in removed | targeted if address not in wanted)

@@ -7,8 +7,8 @@ from typing import Any
 from attrs import evolve
 
 from rayinfra.applying import apply as engine
-from rayinfra.applying.author import author
 from rayinfra.applying.events import EventKind
+from rayinfra.applying.holders import author
 from rayinfra.applying.results import ApplyError, ApplyResult, ResourceResult
 from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Steps

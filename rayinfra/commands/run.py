@@ -15,7 +15,6 @@ from rayinfra.applying.apply import apply as carry_out
 from rayinfra.applying.events import OnEvent
 from rayinfra.applying.results import ApplyError, ApplyResult, ResourceResult
 from rayinfra.applying.step import Settings, Step
-from rayinfra.commands.masking import masked_errors
 from rayinfra.kinds.shared_cluster.identity import Borrowed
 from rayinfra.kinds.shared_cluster.steps import release
 from rayinfra.kinds.table import STEPS
@@ -25,7 +24,7 @@ from rayinfra.lifecycle.stamps import WORKERS
 from rayinfra.planner import Planner
 from rayinfra.planning.context import Options
 from rayinfra.planning.graph import Graph
-from rayinfra.planning.secrets import Secrets
+from rayinfra.planning.secrets import Secrets, masked_errors
 from rayinfra.protocols import Backend, Provider
 from rayinfra.resources.clusters import (
     Cluster,

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from attrs import evolve
 
-from rayinfra.kinds.nothing_found import why_nothing_is_found
 from rayinfra.kinds.reaper import status as reaper
+from rayinfra.kinds.snapshots import why_nothing_is_found
 from rayinfra.kinds.table import KINDS, PLANNING
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.errors import RayInfraError

@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import date, datetime, time, timedelta
 
-from rayinfra.applying.author import author
 from rayinfra.applying.events import EventKind
+from rayinfra.applying.holders import author
 from rayinfra.applying.results import ApplyResult, JobFailedError, ResourceResult, StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.commands.history import tick_entry

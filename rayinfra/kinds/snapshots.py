@@ -1,5 +1,7 @@
 """What a plan reads of the target for the kinds, and no more. Nothing here writes."""
 
+import contextlib
+import difflib
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -7,9 +9,9 @@ from functools import partial
 from attrs import evolve
 
 from rayinfra.applying import secret_names
-from rayinfra.kinds.nothing_found import why_nothing_is_found
 from rayinfra.lifecycle import abilities
-from rayinfra.lifecycle.errors import Gone
+from rayinfra.lifecycle.claims import Claims
+from rayinfra.lifecycle.errors import Gone, RayInfraError
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, SCHEDULE, Live
 from rayinfra.lifecycle.supervising import as_known
 from rayinfra.planning.changes import CREATES, Planned
@@ -21,6 +23,7 @@ from rayinfra.protocols import Backend
 from rayinfra.resources.manifests import SECRET_KIND
 
 _MOST_READ_BY_NAME = 50
+_MOST_NAMED = 20
 
 
 def observe(backend: Backend, stack: str, graph: Graph, planned: Collection[str] = ()) -> Snapshot:
@@ -85,3 +88,22 @@ def remarks(backend: Backend, context: Context) -> Sequence[str]:
 
 def _by_name(objects: Iterable[Live]) -> dict[str, Live]:
     return {live.name: live for live in objects}
+
+
+def why_nothing_is_found(backend: Backend, context: Context) -> list[str]:
+    """Most often, it is the wrong target."""
+    names = set()
+    for live in (*context.snapshot.all(CLUSTER), *backend.list(RECORD)):
+        if live.stamp:
+            with contextlib.suppress(RayInfraError):
+                names |= {live.stamp.stack, *(claim.stack for claim in Claims.of(live).claims)}
+    # A name with a dot is that of a schedule's tick.
+    others = [name for name in names if name not in ("", context.stack) and "." not in name]
+    nearest = difflib.get_close_matches(context.stack, others, _MOST_NAMED, cutoff=0)
+    more = f", and {len(others) - len(nearest)} more" if len(others) > len(nearest) else ""
+    there = f"The stacks there are: {', '.join(nearest)}{more}." if others else "No stack is there."
+    flags = "--namespace and --context" if backend.target.home else "--provider"
+    return [
+        f"Nothing of stack {context.stack} was found on {backend.target.description}.",
+        *(abilities.troubles(backend) or [f"{there} Check its name, and {flags}."]),
+    ]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any, cast
 
-from rayinfra.lifecycle.live import JOB, Live
-from rayinfra.lifecycle.store import Store
+from rayinfra.lifecycle.live import CLUSTER, JOB, Live
+from rayinfra.lifecycle.store import Store, write_if_there
 
 
 def jobs_on(store: Store, clusters: Sequence[Live]) -> Sequence[Live]:
@@ -33,3 +34,13 @@ def revive(store: Store) -> None:
     """Start again whatever runs the target, if that has died."""
     if own := getattr(store, "revive", None):
         own()
+
+
+def awake(store: Store, cluster: Live) -> Live:
+    """The cluster, which is starting if it was `asleep`. A store that reports that has `wake`."""
+
+    def wake(current: Live) -> Live:
+        return cast(Any, store).wake(current) if current.cluster.asleep else current
+
+    woken = write_if_there(store, CLUSTER, cluster.name, wake) if cluster.cluster.asleep else None
+    return woken or cluster

@@ -1,11 +1,13 @@
-"""Which bundles are in use: the code of jobs, and the templates and code of waiting runs."""
+"""Which bundles are in use: jobs' code, waiting runs' templates, and services' attachments."""
 
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import cast
 
+from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import BUNDLE, JOB, SCHEDULE, STAMP, USES, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
 from rayinfra.lifecycle.store import Launcher, Store
@@ -13,6 +15,8 @@ from rayinfra.lifecycle.waiting import Waiting
 
 # Version 0.1 deletes a bundle that no job names. It leaves one whose stamp has another kind.
 _PINNED = "pinned-bundle"
+# The kind and the name of the object that it lasts as long as. No sweep takes such a bundle.
+_ATTACHED_TO = "attached-to"
 
 
 def pinned_marks(stack: str, name: str, uses: Collection[str] = ()) -> dict[str, str]:
@@ -54,3 +58,28 @@ def named_by_templates(store: Store, bundles: Sequence[Live]) -> set[str]:
 
 def _uses(live: Live) -> list[str]:
     return list(json.loads(live.marks.get(USES, "[]")))
+
+
+def attachment_marks(owner: Stamp, name: str) -> dict[str, str]:
+    """To every version's sweep, a stamp of another kind is no stamp."""
+    stamp = Stamp(owner.stack, owner.address, "attachment", name)
+    return {STAMP: stamp.encode(), _ATTACHED_TO: to_json([owner.kind, owner.name])}
+
+
+def remove_attachments(store: Store, stack: str, owner: Live, needed: Collection[str]) -> None:
+    for bundle, attached_to in _attachments(store, stack):
+        if attached_to == [owner.kind, owner.name] and bundle.name not in needed:
+            with suppress(Conflict, Gone):
+                store.delete(bundle)
+
+
+def left_over(store: Store, stack: str) -> list[Live]:
+    """Those whose object is gone or going. Only the holder of the stack's lock may ask."""
+    found = ((bundle, store.get(*owner)) for bundle, owner in _attachments(store, stack))
+    return [bundle for bundle, owner in found if owner is None or owner.deleting]
+
+
+def _attachments(store: Store, stack: str) -> Iterator[tuple[Live, list[str]]]:
+    for bundle in store.list(BUNDLE, stack):
+        if _ATTACHED_TO in bundle.marks:
+            yield bundle, json.loads(bundle.marks[_ATTACHED_TO])

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from rayinfra.lifecycle import reserving, stopping
+from rayinfra.lifecycle.abilities import awake
 from rayinfra.lifecycle.activity import activity
 from rayinfra.lifecycle.errors import Conflict, Forbidden, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, JobState, Live
@@ -18,7 +19,6 @@ from rayinfra.lifecycle.stopping import UNATTENDED
 from rayinfra.lifecycle.store import Launcher, delete_if_there, retry_conflicts
 from rayinfra.lifecycle.templates import SCHEDULED_AT, JobTemplate, Pool, Templates
 from rayinfra.lifecycle.waiting import Waiting, close, job_stamp
-from rayinfra.lifecycle.waking import awake
 
 # There is no compare-and-swap across objects. So the job is created by one request, which is sent
 # early in a lease, and nobody else starts or cancels the run until that lease is over.

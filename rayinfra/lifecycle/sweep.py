@@ -13,7 +13,7 @@ from rayinfra.lifecycle.bundles import is_pinned, is_swept, named_by_jobs, named
 from rayinfra.lifecycle.clock import format_duration, format_time
 from rayinfra.lifecycle.errors import Conflict, Gone
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, IDLE_SINCE, JOB, SETTLED, USED_AT, Live
-from rayinfra.lifecycle.records import owes_outputs, remember
+from rayinfra.lifecycle.records import owes_outputs, remember, stamp_of
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS
 from rayinfra.lifecycle.store import Store
 from rayinfra.lifecycle.supervising import supervise
@@ -49,9 +49,9 @@ def sweep(store: Store, now: float, dry_run: bool = False) -> list[Decision]:
     # Jobs are read last. Whoever submits one first writes to its cluster and its bundle, so
     # either the job is in this list, or the version that was read here can no longer be deleted.
     clusters, bundles, jobs = store.list(CLUSTER), store.list(BUNDLE), store.list(JOB)
-    one_pass = _Pass(
-        store, now, dry_run, {cluster.name: cluster for cluster in clusters}, bundles, jobs
-    )
+    by_name = {cluster.name: cluster for cluster in clusters}
+    awaited = cache(lambda: named_by_templates(store, bundles))
+    one_pass = _Pass(store, now, dry_run, by_name, jobs, named_by_jobs(jobs), awaited)
     with ThreadPoolExecutor(_THREADS) as pool:
         decided = pool.map(one_pass.decide, [*jobs, *bundles, *clusters])
         return [decision for decisions in decided for decision in decisions]
@@ -87,20 +87,15 @@ def _operator_agrees(job: Live) -> bool:
     return job.reported.state.finished
 
 
+@dataclass(frozen=True)
 class _Pass:
-    def __init__(
-        self,
-        store: Store,
-        now: float,
-        dry_run: bool,
-        clusters: Mapping[str, Live],
-        bundles: Sequence[Live],
-        jobs: Sequence[Live],
-    ) -> None:
-        self.store, self.now, self.dry_run, self.clusters = store, now, dry_run, clusters
-        self.jobs = jobs
-        self.used_bundles = named_by_jobs(jobs)
-        self.awaited_bundles = cache(lambda: named_by_templates(store, bundles))
+    store: Store
+    now: float
+    dry_run: bool
+    clusters: Mapping[str, Live]
+    jobs: Sequence[Live]
+    used_bundles: set[str]
+    awaited_bundles: Callable[[], set[str]]
 
     def decide(self, live: Live) -> list[Decision]:
         if live.unreadable:
@@ -173,8 +168,7 @@ class _Pass:
             yield Decision(STOP_WORKERS, CLUSTER, cluster.name, overdue[WORKERS])
 
     def _cluster(self, cluster: Live) -> Iterator[Decision]:
-        assert cluster.stamp
-        if not cluster.stamp.expires:
+        if not stamp_of(cluster).expires:
             return
         seen = known_activity(cluster, self.jobs, self.now)
         rule = expiry.due(cluster, seen, self.now)

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rayinfra.planning.stack_labels import labelled
-from rayinfra.resources.arguments import arguments
-from rayinfra.resources.base import Resource, address_of
+from rayinfra.resources.base import Resource, address_of, arguments
 from rayinfra.resources.contents import Contents, contents
 from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import SecretRef

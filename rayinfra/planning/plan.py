@@ -15,7 +15,7 @@ from rayinfra.planning.context import Options
 from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.planning.secrets import SecretVariables
 from rayinfra.protocols import Target
-from rayinfra.resources.arguments import arguments
+from rayinfra.resources.base import arguments
 
 _UNREAD = " (unread)"
 HOLDS_DATA = "it holds data, which would be lost"

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import attrs
 
+from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.messages import SHORTEST_MASKED
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.diff import SENSITIVE
@@ -20,6 +22,7 @@ from rayinfra.resources.contents import contents
 from rayinfra.resources.manifests import SECRET_KIND, manifest_kind, secret_values
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.secret_fields import DOCUMENTS, is_secret
+from rayinfra.resources.variables import Source, secrets_of
 
 # A shorter text is inside another by chance.
 _SHORTEST_PART = 4
@@ -155,3 +158,16 @@ class Secrets:
             as_bytes(text.strip() or text) in self._readings
             or any(len(value) >= _SHORTEST_PART and as_bytes(value) in own for value in values)
         )
+
+
+@contextmanager
+def masked_errors(source: Source | None) -> Iterator[None]:
+    """Around each command. An error keeps its type; its cause may quote the secret, and goes."""
+    try:
+        yield
+    except RayInfraError as error:
+        masked = SecretVariables(secrets_of(source).values()).mask(str(error))
+        if masked == str(error):
+            raise
+        error.args = (masked,)
+        raise error from None

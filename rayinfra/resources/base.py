@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import attrs
 from attrs import field, frozen
 
 from rayinfra.resources import checks
@@ -60,3 +61,20 @@ def check_resource(resource: Resource, **own_checks: checks.Check) -> None:
     check(resource, repr(resource.address)[1:-1], **own_checks, **_COMMON_CHECKS)
     if source := current_source():
         source.built.add(resource.address)
+
+
+def arguments(value: Any) -> dict[str, Any]:
+    """A declaration as plain data, in which another resource is its address."""
+    return {field.name: _plain(getattr(value, field.name)) for field in attrs.fields(type(value))}
+
+
+def _plain(value: Any) -> Any:
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if isinstance(value, Resource):
+        return value.address
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return [type(value).__name__, arguments(value)] if attrs.has(type(value)) else str(value)

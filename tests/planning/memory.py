@@ -34,7 +34,7 @@ from rayinfra_kuberay.store.objects import CLUSTER_LABEL, UNBOUNDED, dig, shape_
 from rayinfra_kuberay.store.templates import filled
 from rayinfra_local import specs
 from rayinfra_local.dialect import LocalDialect
-from rayinfra_local.templates import filled as local_filled
+from rayinfra_local.store import filled as local_filled
 
 START = 1_800_000_000.0
 

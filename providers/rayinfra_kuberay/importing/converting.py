@@ -19,13 +19,13 @@ from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.field_types import dotted
 from rayinfra_kuberay.importing import clusters, jobs, pods, schedules, services
 from rayinfra_kuberay.importing.equivalence import cluster_meaning, differences, job_meaning
-from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.importing.objects import (
     RAY_CLUSTER,
     RAY_CRON_JOB,
     RAY_JOB,
     RAY_SERVICE,
     Found,
+    about,
 )
 from rayinfra_kuberay.importing.python_source import Call
 from rayinfra_kuberay.rendering.deletion import Rules

@@ -8,7 +8,7 @@ from typing import Any
 from rayinfra.provider import DeclarationError, amount
 from rayinfra_kuberay.field_types import Keys
 from rayinfra_kuberay.importing import deletion
-from rayinfra_kuberay.importing.errors import about
+from rayinfra_kuberay.importing.objects import about
 from rayinfra_kuberay.parsing import parse
 from rayinfra_kuberay.rendering.clusters import auth_of, groups_of
 from rayinfra_kuberay.rendering.pods import AUTH_MODE

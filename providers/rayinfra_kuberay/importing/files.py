@@ -11,7 +11,7 @@ from rayinfra.provider import DeclarationError
 from rayinfra_kuberay import parsing
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing import objects, stack_file
-from rayinfra_kuberay.importing.errors import about
+from rayinfra_kuberay.importing.objects import about
 from rayinfra_kuberay.importing.stack_file import Place, StackFile
 
 File = str | os.PathLike[str]

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from attrs import field, frozen
 
 from rayinfra.provider import DeclarationError, checks
 from rayinfra_kuberay import field_types, placeholders
-from rayinfra_kuberay.importing.errors import about
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import MARK_PREFIX, dig
 
@@ -188,3 +188,14 @@ def _check_name(metadata: Object, kind: str, generated: bool) -> None:
         raise DeclarationError(
             f"metadata.{'generateName' if generated else 'name'}: {error}"
         ) from None
+
+
+@contextmanager
+def about(place: str) -> Iterator[None]:
+    """Begin any refusal inside the block with this file, object or field."""
+    try:
+        yield
+    except DeclarationError as error:
+        # The user wrote an object, and no Manifest.
+        cause = str(error).removeprefix("Manifest: body: ")
+        raise DeclarationError(f"{place}: {cause}") from None

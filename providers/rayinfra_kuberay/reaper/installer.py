@@ -10,7 +10,6 @@ from typing import Any
 from rayinfra import __version__
 from rayinfra.provider import (
     Body,
-    Conflict,
     Forbidden,
     Gone,
     Obstacle,
@@ -137,7 +136,7 @@ class Installer:
         found = Installation.read(self._store)
         for name, config_map in found.config_maps.items():
             if name not in (HEARTBEAT, found.code_name) and not is_newer(config_map):
-                self._delete(f"{self._store.core}/configmaps/{name}")
+                self._api.remove(f"{self._store.core}/configmaps/{name}")
 
     def _serves(self, api_version: str) -> bool:
         with contextlib.suppress(Gone):
@@ -161,7 +160,7 @@ class Installer:
         def attempt() -> None:
             live = self._api.find(self._path(body))
             if live and live.get("roleRef") != body.get("roleRef"):  # which cannot be edited
-                self._delete(self._path(body))
+                self._api.remove(self._path(body))
                 live = None
             if live is None or (falls_short(live, body) and not is_newer(live)):
                 self._write(body, live)
@@ -170,15 +169,7 @@ class Installer:
 
     def _write(self, body: Object, live: Object | None) -> None:
         # A misspelt field of the user's template would otherwise be dropped in silence.
-        strictly = "?fieldValidation=Strict"
-        if live is None:
-            self._api.call("POST", self._path(body).rpartition("/")[0] + strictly, body)
-            return
-        version = {"metadata": {"resourceVersion": live["metadata"]["resourceVersion"]}}
-        try:
-            self._api.call("PUT", self._path(body) + strictly, merged(body, version))
-        except Gone as error:
-            raise Conflict(str(error)) from error
+        self._api.save(self._path(body), body, live, "?fieldValidation=Strict")
 
     def _deploy(self, any_user: bool) -> None:
         """Always with a new pod: the token of an account that was deleted stays invalid."""
@@ -210,11 +201,6 @@ class Installer:
         }
         return merged(manifests.deployment(pod), {"metadata": {"annotations": asked}})
 
-    def _delete(self, path: str) -> bool:
-        with contextlib.suppress(Gone):
-            return bool(self._api.call("DELETE", path))
-        return False
-
     def obstacles(self) -> Sequence[Obstacle]:
         return self._obstacles(self._deployment())
 
@@ -223,7 +209,7 @@ class Installer:
             return [Obstacle("it has been deleted", fatal=True)]
         if is_rolled_out(deployment):
             return []
-        pods, _ = self._api.list(f"{self._store.core}/pods", labelSelector=SELECTOR)
+        pods = self._store.pods(SELECTOR)
         problems = [problem for pod in pods for problem in pod_problems(pod)] + refusals(deployment)
         return [
             Obstacle(problem + next((_ADVICE[sign] for sign in _ADVICE if sign in problem), ""))
@@ -241,8 +227,8 @@ class Installer:
             *map(self._path, [manifests.deployment({}), *reversed(access)]),
             *(f"{config_maps}/{each['metadata']['name']}" for each in own),
         ]
-        deleted = [self._delete(path) for path in paths]
+        deleted = [self._api.remove(path) for path in paths]
         with contextlib.suppress(Forbidden):  # under the Roles of version 0.1, which never made it
             for part in (manifests.binding(STARTS, self._store.namespace), role(STARTS, [])):
-                deleted.append(self._delete(self._path(part)))
+                deleted.append(self._api.remove(self._path(part)))
         return any(deleted)

@@ -69,24 +69,18 @@ def grant(store: KubernetesStore) -> None:
         if orphaned := tokens.difference(names):
             Tokens(store).grant(orphaned)
         body = role(STARTS, [*START_RULES, {**rule("", "secrets", "get"), "resourceNames": names}])
-        version = {"resourceVersion": live["metadata"]["resourceVersion"]} if live else {}
-        body["metadata"].update(version, annotations={_GRANTS: json.dumps(grants)})
-        try:
-            if not names:  # a rule with none would grant every Secret
-                if live:
-                    api.call("DELETE", path, {"preconditions": version})
-            elif live is None:
-                api.call("POST", path.rpartition("/")[0], body)
-            elif (known, live.get("rules")) != (grants, body["rules"]):
-                api.call("PUT", path, body)
-        except Gone as error:
-            raise Conflict(str(error)) from error
+        body["metadata"]["annotations"] = {_GRANTS: json.dumps(grants)}
+        if names and (known, dig(live, "rules")) != (grants, body["rules"]):
+            api.save(path, body, live)
+        elif live and not names:  # a rule with none would grant every Secret
+            version = {"resourceVersion": live["metadata"]["resourceVersion"]}
+            api.remove(path, {"preconditions": version})
         return bool(names)
 
     bound = manifests.path(binding, store.namespace)
     if retry_conflicts(attempt) and api.find(bound) is None:
         with contextlib.suppress(Conflict):
-            api.call("POST", bound.rpartition("/")[0], binding)
+            api.save(bound, binding, None)
 
 
 def _secrets(store: KubernetesStore, bundle: Live) -> list[str]:

@@ -6,7 +6,7 @@ import json
 import threading
 from collections.abc import Iterable
 
-from rayinfra.provider import CLUSTER, JOB, Body, Conflict, Gone, Live, retry_conflicts
+from rayinfra.provider import CLUSTER, JOB, Body, Live, retry_conflicts
 from rayinfra_kuberay.rbac import rule
 from rayinfra_kuberay.reaper import manifests
 from rayinfra_kuberay.store.dashboard import token_secret
@@ -61,22 +61,12 @@ class Tokens:
                 used = _secrets(self._store.list(CLUSTER))
                 granted = {name: at for name, at in granted.items() if name not in old - used}
             # A rule with no names would grant every Secret.
-            rules = (
-                [{**rule("", "secrets", "get"), "resourceNames": sorted(granted)}]
-                if granted
-                else []
+            rules = [{**rule("", "secrets", "get"), "resourceNames": sorted(granted)}] * bool(
+                granted
             )
-            metadata = {
-                **(live or empty)["metadata"],
-                "annotations": {_GRANTED_AT: json.dumps(granted)},
-            }
-            body = {**empty, "metadata": metadata, "rules": rules}
-            try:
-                self._api.call(
-                    *(("PUT", path) if live else ("POST", path.rpartition("/")[0])), body
-                )
-            except Gone as error:
-                raise Conflict(str(error)) from error
+            annotations = {_GRANTED_AT: json.dumps(granted)}
+            metadata = {**(live or empty)["metadata"], "annotations": annotations}
+            self._api.save(path, {**empty, "metadata": metadata, "rules": rules}, live)
 
         retry_conflicts(attempt)
         self._granted |= wanted

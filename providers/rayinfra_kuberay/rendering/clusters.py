@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import copy
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from rayinfra.provider import (
+    Body,
     ClusterSpec,
     DeclarationError,
     Node,
@@ -38,7 +40,7 @@ from rayinfra_kuberay.rendering.versions import (
     ray_release,
 )
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.objects import AUTH_TOKEN, dig, head_env
+from rayinfra_kuberay.store.objects import AUTH_TOKEN, cluster_in, dig, head_env
 
 TOKEN, DISABLED = "token", "disabled"
 AUTOSCALER_V2_ENV = "RAY_enable_autoscaler_v2"
@@ -168,3 +170,16 @@ def _with_auth(spec: Object, auth: str | None) -> Object:
     if workers:
         spec["workerGroupSpecs"] = workers
     return spec
+
+
+def label_pods(body: Body, labels: Mapping[str, str]) -> Body:
+    """KubeRay copies an object's labels only to its children. A template's own label wins."""
+    if not labels or not body["apiVersion"].startswith("ray.io/") or not body.get("spec"):
+        return body
+    body = copy.deepcopy(dict(body))
+    spec = body["spec"]
+    templates = [dig(group, "template") for group in groups_of(cluster_in(spec))]
+    for template in filter(None, [*templates, spec.get("submitterPodTemplate")]):
+        metadata = template.get("metadata") or {}
+        template["metadata"] = {**metadata, "labels": {**labels, **(metadata.get("labels") or {})}}
+    return body

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import http.client
 import json
 import random
@@ -122,6 +123,23 @@ class Api:
             raise
         except Gone:
             return None
+
+    def save(self, path: str, body: Object, live: Object | None, query: str = "") -> None:
+        """Create the object at `path`, or replace `live`. `Conflict` if that is out of date."""
+        if live is None:
+            self.call("POST", path.rpartition("/")[0] + query, body)
+            return
+        metadata = {**body["metadata"], "resourceVersion": live["metadata"]["resourceVersion"]}
+        try:
+            self.call("PUT", path + query, {**body, "metadata": metadata})
+        except Gone as error:
+            raise Conflict(str(error)) from error
+
+    def remove(self, path: str, options: Object | None = None) -> bool:
+        """False if it was not there."""
+        with contextlib.suppress(Gone):
+            return bool(self.call("DELETE", path, options))
+        return False
 
     def pages(self, path: str, accept: str = WHOLE, /, **query: str) -> Iterator[Object]:
         """The pages of a list. Raises `Expired` if reading them took too long."""

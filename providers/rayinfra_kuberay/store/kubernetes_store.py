@@ -36,6 +36,7 @@ from rayinfra_kuberay.store.objects import (
     WAITING_LABEL,
     cluster_in,
     dig,
+    is_unended,
     marks_patch,
     to_live,
     with_marks,
@@ -169,20 +170,20 @@ class KubernetesStore:
         }
         self.api.call("DELETE", self.path(live.kind, live.name), options)
 
+    def pods(self, selector: str) -> Sequence[Object]:
+        return self.api.list(f"{self.core}/pods", labelSelector=selector)[0]
+
     def workers(self, cluster: Live, groups: Collection[str]) -> Sequence[Object]:
-        selector = f"{CLUSTER_LABEL}={cluster.name},ray.io/node-type=worker"
-        pods, _ = self.api.list(f"{self.core}/pods", labelSelector=selector)
+        pods = self.pods(f"{CLUSTER_LABEL}={cluster.name},ray.io/node-type=worker")
         return [pod for pod in pods if pod["metadata"]["labels"].get(GROUP_LABEL) in groups]
 
     def stop_workers(self, cluster: Live, groups: Sequence[str]) -> None:
         pods = [pod["metadata"] for pod in self.workers(cluster, groups)]
         specs = [dict(spec) for spec in cluster.body["spec"]["workerGroupSpecs"]]
         for spec in specs:
-            if spec["groupName"] in groups:
+            if (group := spec["groupName"]) in groups:
                 # Under autoscaling, the operator deletes only the pods that are named to it.
-                names = [
-                    pod["name"] for pod in pods if pod["labels"][GROUP_LABEL] == spec["groupName"]
-                ]
+                names = [pod["name"] for pod in pods if pod["labels"][GROUP_LABEL] == group]
                 spec.update(replicas=0, minReplicas=0, maxReplicas=0)
                 spec["scaleStrategy"] = {"workersToDelete": names}
         self._patch(cluster, {"spec": {"workerGroupSpecs": specs}})
@@ -203,11 +204,7 @@ class KubernetesStore:
         unseen = new and "kueue" not in (dig(job.body, "spec", "managedBy") or "")
         if unseen or deployment in ("Initializing", "Running", "Retrying"):
             return False  # the operator may yet start a submitter
-        waiting = [
-            pod
-            for pod in self.submitters(job)
-            if dig(pod, "status", "phase") not in ("Succeeded", "Failed")
-        ]
+        waiting = list(filter(is_unended, self.submitters(job)))
         path = f"/apis/batch/v1/namespaces/{self.namespace}/jobs/{job.name}"
         batch_job = self.api.find(path)
         ended = {"Complete", "Failed"} & {
@@ -222,16 +219,14 @@ class KubernetesStore:
             "preconditions": {"uid": batch_job["metadata"]["uid"]},
             "propagationPolicy": "Foreground",
         }
-        with contextlib.suppress(Gone):
-            self.api.call("DELETE", path, options)
+        self.api.remove(path, options)
         return False
 
     def ask_ray(self, cluster: Live, path: str, method: str = "GET") -> Any:
         return self.dashboards.ask(cluster, path, method)
 
     def submitters(self, job: Live) -> Sequence[Object]:
-        selector = f"{SUBMITTER_LABEL}={job.name}"
-        return self.api.list(f"{self.core}/pods", labelSelector=selector)[0]
+        return self.pods(f"{SUBMITTER_LABEL}={job.name}")
 
     def log_path(self, pod: Object) -> str:
         container = job_logs.submitter_container(pod)
@@ -244,13 +239,12 @@ class KubernetesStore:
         if cut_short and (text := self.rays_log(job, tail)):
             return text
         if pod:
-            response = self.api.send(
-                "GET", self.log_path(pod) + (f"&tailLines={tail}" if tail else "")
-            )
+            path = self.log_path(pod)
+            response = self.api.send("GET", path + (f"&tailLines={tail}" if tail else ""))
             if response.status == 200:
                 return job_logs.without_counts(response.data.decode(errors="replace"), not tail)
             if response.status in (401, 403):
-                raise_for(response, "GET", self.log_path(pod))
+                raise_for(response, "GET", path)
         return self.rays_log(job, tail)
 
     def rays_log(self, job: Live, tail: int | None = None) -> str:

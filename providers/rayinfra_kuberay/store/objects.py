@@ -82,6 +82,10 @@ def container_with(pod: Object, variable: str) -> str:
     return str(next((c for c in containers if env_entry(c, variable)), containers[0]).get("name"))
 
 
+def is_unended(pod: Mapping[str, Any]) -> bool:
+    return dig(pod, "status", "phase") not in ("Succeeded", "Failed")
+
+
 def container_status(pod: Object, name: str) -> Object:
     statuses: list[Object] = dig(pod, "status", "containerStatuses") or []
     return next((status for status in statuses if status["name"] == name), {})

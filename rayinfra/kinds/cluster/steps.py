@@ -9,10 +9,10 @@ from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.step import DELETION_SECONDS, Step
 from rayinfra.kinds.cluster.planning import ClusterChange
 from rayinfra.kinds.named_object import steps as named_object
+from rayinfra.lifecycle.abilities import awake
 from rayinfra.lifecycle.claims import Claims
 from rayinfra.lifecycle.live import JobState, Live
 from rayinfra.lifecycle.store import retry_conflicts
-from rayinfra.lifecycle.waking import awake
 from rayinfra.planning.changes import CREATES, REMOVES, START_SECONDS, Action, Planned
 
 _RESTOP_SECONDS = 5

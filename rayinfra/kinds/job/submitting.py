@@ -20,6 +20,7 @@ from rayinfra.kinds.job.waiting import record_of, until_settled
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle import history, stopping
+from rayinfra.lifecycle.abilities import awake
 from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.records import Outcome, remember, run_of
@@ -34,7 +35,6 @@ from rayinfra.lifecycle.store import (
 )
 from rayinfra.lifecycle.supervising import as_known, keep_word
 from rayinfra.lifecycle.waiting import Waiting
-from rayinfra.lifecycle.waking import awake
 from rayinfra.planning.changes import Action
 from rayinfra.planning.plan import busy_error
 from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster

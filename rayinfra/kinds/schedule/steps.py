@@ -8,7 +8,7 @@ from dataclasses import replace
 from attrs import evolve
 
 from rayinfra.applying import bookkeeping
-from rayinfra.applying.author import author
+from rayinfra.applying.holders import author
 from rayinfra.applying.results import ResourceResult, changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job import handing_over, submitting

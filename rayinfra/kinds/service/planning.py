@@ -26,7 +26,7 @@ from rayinfra.kinds.service.edit import (
 from rayinfra.kinds.service.progress import Progress, is_service, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout, Verdict
 from rayinfra.lifecycle import outputs
-from rayinfra.lifecycle.attachments import attachment_marks
+from rayinfra.lifecycle.bundles import attachment_marks
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, ROLLOUT, SERVICE, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import digest

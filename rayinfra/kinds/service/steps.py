@@ -39,7 +39,7 @@ from rayinfra.kinds.service.waiting import (
     until_serving,
 )
 from rayinfra.lifecycle import outputs
-from rayinfra.lifecycle.attachments import attachment_marks, remove_attachments
+from rayinfra.lifecycle.bundles import attachment_marks, remove_attachments
 from rayinfra.lifecycle.errors import Gone, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, RECORD, SERVICE, STAMP, JobState, Live
 from rayinfra.lifecycle.records import record_name
