@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from attrs import evolve
+from attrs import define, evolve, field
 
 from rayinfra.capacity.fit import NODES
 from rayinfra.capacity.room import Room, why_unread
@@ -46,23 +46,19 @@ def look(backend: Backend, stack: str, graph: Graph) -> Context:
     return Context(stack, graph, snapshot, backend.dialect, Options(), {}, backend.target.home)
 
 
+@define
 class Planner:
     """Plans a stack against a backend, as often as one command needs to."""
 
-    def __init__(
-        self,
-        backend: Backend,
-        stack: str,
-        graph: Graph,
-        options: Options,
-        root: Path,
-        source: Source | None = None,
-        parallelism: int = 10,
-    ) -> None:
-        self._backend, self._stack, self._graph, self._options = backend, stack, graph, options
-        self._root, self._source, self._parallelism = root, source, parallelism
-        self._code: dict[str, Code] | None = None
-        self._last: tuple[set[tuple[str, str, int]], Plan] | None = None
+    _backend: Backend
+    _stack: str
+    _graph: Graph
+    _options: Options
+    _root: Path
+    _source: Source | None = None
+    _parallelism: int = 10
+    _code: dict[str, Code] | None = field(default=None, init=False)
+    _last: tuple[set[tuple[str, str, int]], Plan] | None = field(default=None, init=False)
 
     def plan(self) -> Plan:
         """It always reads what is live. If no object has changed, the last plan still stands."""

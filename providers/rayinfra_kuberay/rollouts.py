@@ -20,7 +20,7 @@ from rayinfra_kuberay.rendering.merging import merged
 from rayinfra_kuberay.rendering.services import NO_NEW_CLUSTER
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
-from rayinfra_kuberay.store.service_status import INCREMENTAL
+from rayinfra_kuberay.store.objects import INCREMENTAL
 
 REFUSED_CONFIG = "FailedToUpdateServeApplications"
 _NOTHING_PENDING = {"pendingServiceStatus": None}

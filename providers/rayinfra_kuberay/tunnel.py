@@ -12,8 +12,7 @@ from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Object, Response
 from rayinfra_kuberay.store.dashboard import ask_directly
 from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
-from rayinfra_kuberay.store.objects import dashboard_port, dig
-from rayinfra_kuberay.store.service_status import serve_port
+from rayinfra_kuberay.store.objects import dashboard_port, dig, serve_port
 
 _CLIENT_PORT = "10001"
 

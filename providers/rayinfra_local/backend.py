@@ -70,9 +70,8 @@ class LocalBackend(LocalStore):
             with self.folder.explaining():
                 self.folder.make()
                 self.folder.volume(rendered.name).mkdir(parents=True, exist_ok=True)
-        return self._create(
-            rendered.kind, rendered.name, _own(rendered.body), marks, environment.capture()
-        )
+        body = copy.deepcopy(dict(rendered.body))
+        return self._create(rendered.kind, rendered.name, body, marks, environment.capture())
 
     def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
         """The dialect has refused all that this machine would."""
@@ -86,7 +85,7 @@ class LocalBackend(LocalStore):
     def update(self, live: Live, body: Body, marks: Mapping[str, str]) -> Live:
         with self._editing(live) as row:
             row.generation += _spec(body) != _spec(row.body)
-            row.body = _own(body)
+            row.body = copy.deepcopy(dict(body))
             row.marks.update(marks)
         return to_live(row)
 
@@ -170,10 +169,6 @@ class LocalBackend(LocalStore):
         if time.monotonic() >= self._next_revival:
             self._next_revival = time.monotonic() + _REVIVAL_SECONDS
             self._revivals = self._revivals + 1 if launcher.summon(self.database) else 0
-
-
-def _own(body: Body) -> dict[str, object]:
-    return copy.deepcopy(dict(body))
 
 
 def _spec(body: Body) -> Body:

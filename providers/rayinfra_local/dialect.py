@@ -16,7 +16,6 @@ from rayinfra.provider import (
     Cluster,
     ClusterSpec,
     DeclarationError,
-    Demand,
     Effect,
     Field,
     Job,
@@ -53,6 +52,7 @@ class LocalDialect:
     sweeper = "the supervisor"
     resolves_secrets_itself = False
     collects_outputs = True
+    demand = staticmethod(demand_of)
 
     @property
     def services(self) -> LocalServices:
@@ -104,9 +104,6 @@ class LocalDialect:
 
     def references(self, body: Body) -> Iterable[tuple[str, str]]:
         return () if "apiVersion" in body else specs.references_in(body)
-
-    def demand(self, stored: Rendered | Live) -> Demand:
-        return demand_of(stored)
 
     def comparable(self, kind: str, body: Body) -> Body:
         return {key: body.get(key) for key in ("labels", "annotations")} if kind == JOB else body

@@ -39,6 +39,7 @@ from rayinfra.kinds.shared_cluster import steps as shared_steps
 from rayinfra.kinds.volume import planning as volume
 from rayinfra.kinds.volume import steps as volume_steps
 from rayinfra.planning.changes import Planned
+from rayinfra.planning.context import Context
 from rayinfra.planning.walk import C, D, Planning, R
 from rayinfra.resources.clusters import Cluster, ExistingCluster, SharedCluster
 from rayinfra.resources.jobs import Job
@@ -58,6 +59,10 @@ class Kind(Generic[R, C, D]):
 
 def _never(step: Step, change: Planned) -> None:
     raise AssertionError(f"{change.address} has no such step")
+
+
+def _nothing(source: Context | View, address: str) -> tuple[()]:
+    return ()
 
 
 # Jobs come after all that they could run on; services beside them, as either may wait for the
@@ -85,7 +90,7 @@ _CLUSTER = Kind[Cluster, cluster.ClusterChange, ObjectRemoval](
     cluster_status.describe,
 )
 _EXISTING_CLUSTER = Kind[ExistingCluster, existing.Unchanged, existing.Unchanged](
-    Planning(ExistingCluster, existing.plan, existing.plan_removals, replaceable=False),
+    Planning(ExistingCluster, existing.plan, _nothing, replaceable=False),
     Steps((existing.Unchanged,), _never, _never),
     existing_status.describe,
 )
@@ -117,10 +122,11 @@ _SERVICE = Kind[Service, service.ServiceChange, service.ServiceRemoval](
     ),
     service_status.describe,
 )
+# Its claim is described as a manifest, and removed as one.
 _VOLUME = Kind[Volume, volume.VolumeChange, ObjectRemoval](
-    Planning(Volume, volume.plan, volume.plan_removals),
+    Planning(Volume, volume.plan, _nothing),
     Steps((volume.VolumeChange,), volume_steps.build, tear_down),
-    lambda view, address: (),  # its claim is described as a manifest
+    _nothing,
 )
 _SCHEDULE = Kind[Schedule, ScheduleChange, ScheduleRemoval](
     Planning(Schedule, schedule.plan, schedule.plan_removals, _AFTER_JOBS),

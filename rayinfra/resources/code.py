@@ -72,9 +72,8 @@ class CodeReader:
                     _add_module(files, module, list(self._of_module(module, excludes)))
             with _reading("py_modules" if folder is None else "working_dir"):
                 place = self._path(modules[0] if folder is None else folder).resolve()
-                self._codes[key] = self._hashed(
-                    place, sorted(_without_redirections(files.values()))
-                )
+                shipped = sorted(_without_redirections(files.values()))
+                self._codes[key] = self._hashed(place, shipped)
         return self._codes[key]
 
     def _path(self, given: str) -> Path:
@@ -180,23 +179,16 @@ def _digest(files: Sequence[File], hashes: dict[str, str | None]) -> str:
 def _copy(file: File, into: _Archive | None) -> str | None:
     """Hash a file and add it to the archive. None for a plan, which is left out."""
     with _opened(file) as source:
-        first = source.read(_CHUNK)
-        if _OWN_OUTPUT.match(first):
+        chunk, content = source.read(_CHUNK), hashlib.sha256()
+        if _OWN_OUTPUT.match(chunk):
             return None
-        content = hashlib.sha256()
-
-        def chunks() -> Iterator[bytes]:
-            chunk = first
+        with into.entry(file) if into else contextlib.nullcontext() as target:
             while chunk:
                 content.update(chunk)
-                yield chunk
+                if into and target:
+                    target.write(chunk)
+                    into.check()
                 chunk = source.read(_CHUNK)
-
-        if into:
-            into.add(file, chunks())
-        else:
-            for _ in chunks():
-                pass
         return content.hexdigest()
 
 
@@ -209,14 +201,11 @@ class _Archive:
         self.limit, self.buffer = limit, io.BytesIO()
         self.zip = zipfile.ZipFile(self.buffer, "w")
 
-    def add(self, file: File, chunks: Iterator[bytes]) -> None:
+    def entry(self, file: File) -> IO[bytes]:
         entry = zipfile.ZipInfo(file.name)
         entry.compress_type = zipfile.ZIP_DEFLATED
         entry.external_attr = (stat.S_IFREG | (0o755 if file.executable else 0o644)) << 16
-        with self.zip.open(entry, "w") as target:
-            for chunk in chunks:
-                target.write(chunk)
-                self.check()
+        return self.zip.open(entry, "w")
 
     def check(self) -> None:
         if self.buffer.tell() > self.limit:

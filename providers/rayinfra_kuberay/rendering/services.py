@@ -30,8 +30,14 @@ from rayinfra_kuberay.rendering.clusters import cluster_spec, groups_of, object_
 from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
-from rayinfra_kuberay.store.objects import MARK_PREFIX, dig, ray_container, shape_of
-from rayinfra_kuberay.store.service_status import INCREMENTAL, SERVE_PORT
+from rayinfra_kuberay.store.objects import (
+    INCREMENTAL,
+    MARK_PREFIX,
+    SERVE_PORT,
+    dig,
+    ray_container,
+    shape_of,
+)
 
 CLUSTER_KEY, CONFIG_KEY = "rayClusterConfig", "serveConfigV2"
 NEW_CLUSTER, NO_NEW_CLUSTER = "NewCluster", "None"

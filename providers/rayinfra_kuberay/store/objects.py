@@ -24,6 +24,7 @@ from rayinfra.provider import (
     JobState,
     JobStatus,
     Live,
+    ServiceStatus,
     Shape,
     Word,
     cause,
@@ -32,7 +33,6 @@ from rayinfra.provider import (
     parse_time,
 )
 from rayinfra_kuberay.store.api import Object
-from rayinfra_kuberay.store.service_status import service_status
 
 MARK_PREFIX = "rayinfra.io/"
 STACK_LABEL, KIND_LABEL = f"{MARK_PREFIX}stack", f"{MARK_PREFIX}kind"
@@ -46,6 +46,8 @@ SUBMITTER_POD_MODE = "K8sJobMode"
 INSTRUCTIONS = "RAYINFRA_JOB"
 AUTH_TOKEN = "RAY_AUTH_TOKEN"
 _TIMEOUT_REASONS = ("DeadlineExceeded", "PreRunningDeadlineExceeded")
+INCREMENTAL = "NewClusterWithIncrementalUpgrade"
+SERVE_PORT = 8000
 
 
 def dig(tree: Any, *keys: str) -> Any:
@@ -142,9 +144,7 @@ def to_live(kind: str, body: Object) -> Live:
         cluster_status=_cluster_status(body) if kind == CLUSTER else None,
         job_status=_job_status(body) if kind == JOB else None,
         body=body,
-        service_status=service_status(body, shape_of(dig(body, "spec", "rayClusterConfig") or {}))
-        if kind == SERVICE
-        else None,
+        service_status=_service_status(body) if kind == SERVICE else None,
     )
 
 
@@ -303,3 +303,28 @@ def _env_values(spec: Object) -> list[str]:
     except ValueError:
         return []
     return list((variables or {}).values())
+
+
+def serve_port(cluster_spec: Object) -> int:
+    ports = ray_container(cluster_spec.get("headGroupSpec")).get("ports") or ()
+    named = {port.get("name"): port.get("containerPort") for port in ports}
+    return int(named.get("serve") or SERVE_PORT)
+
+
+def _service_status(body: Object) -> ServiceStatus:
+    spec, status, metadata = body.get("spec") or {}, body.get("status") or {}, body["metadata"]
+    active, pending = (status.get(f"{side}ServiceStatus") or {} for side in ("active", "pending"))
+    cluster = spec.get("rayClusterConfig") or {}
+    name = dig(spec, "serveService", "metadata", "name") or f"{metadata['name']}-serve-svc"
+    url = f"http://{name}.{metadata.get('namespace')}.svc.cluster.local:{serve_port(cluster)}"
+    applications = active.get("applicationStatuses") or {}
+    return ServiceStatus(
+        shape_of(cluster),
+        active.get("rayClusterName", ""),
+        pending.get("rayClusterName", ""),
+        serving=bool(status.get("numServeEndpoints")),
+        suspended=bool(spec.get("suspend")),
+        applications={name: app.get("status", "") for name, app in applications.items()},
+        # Behind an incremental upgrade, it is the Gateway's, which KubeRay does not report.
+        url="" if dig(spec, "upgradeStrategy", "type") == INCREMENTAL else url,
+    )

@@ -1,6 +1,6 @@
 """Planning someone else's cluster, which only has to be there."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from rayinfra.lifecycle.live import CLUSTER
@@ -34,10 +34,6 @@ def plan(context: Context, cluster: ExistingCluster) -> Unchanged:
     if cluster.address in context.graph.listed:
         require_existing(context, change)
     return change
-
-
-def plan_removals(context: Context, address: str) -> Iterable[Unchanged]:
-    return ()
 
 
 def require_existing(context: Context, change: Planned) -> None:

@@ -9,6 +9,7 @@ from urllib.parse import urlencode, urlsplit
 from attrs import evolve
 
 from rayinfra.kinds.service import health
+from rayinfra.lifecycle.dashboard import dashboard_headers
 from rayinfra.lifecycle.errors import ProviderError
 from rayinfra.lifecycle.live import CLUSTER, SERVICE, Live
 from rayinfra.planning.errors import PlanError
@@ -65,8 +66,7 @@ def _read(connection: Connection, how: str, prefix: str, actor: str, suffix: str
     import http.client
 
     query = urlencode({"actor_id": actor, "suffix": suffix, "lines": _LINES})
-    headers = {"Authorization": f"Bearer {connection.token}"} if connection.token else {}
-    headers["User-Agent"] = "rayinfra"  # without one, Ray 2.46 answers 500
+    headers = dashboard_headers(connection.token)
     host, timeout = urlsplit(connection.dashboard_url).netloc, _SECONDS if how == "file" else None
     try:
         with closing(http.client.HTTPConnection(host, timeout=timeout)) as dashboard:

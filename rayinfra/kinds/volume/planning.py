@@ -1,11 +1,9 @@
 """Planning a volume, and what mounts one."""
 
-from collections.abc import Iterable
-
 from attrs import evolve
 
 from rayinfra.kinds.named_object import planning as named_object
-from rayinfra.kinds.named_object.planning import ObjectChange, ObjectRemoval
+from rayinfra.kinds.named_object.planning import ObjectChange
 from rayinfra.planning.changes import CREATES, Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.errors import PlanError
@@ -52,8 +50,3 @@ def plan(context: Context, volume: Volume) -> VolumeChange:
         fields=tuple(evolve(f, name=_ARGUMENTS.get(f.name, f.name)) for f in change.fields),
         summary=summary if change.action in CREATES else {},
     )
-
-
-def plan_removals(context: Context, address: str) -> Iterable[ObjectRemoval]:
-    """Once it is no longer declared, it is a manifest like any other."""
-    return ()
