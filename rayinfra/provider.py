@@ -1,5 +1,6 @@
 """All that a provider needs of rayinfra. The contract is in `rayinfra.protocols`' docstrings."""
 
+from rayinfra import *
 from rayinfra.capacity.amounts import added, read_amounts
 from rayinfra.capacity.cost import PRICES, Prices
 from rayinfra.capacity.demand import Container, Demand, Phase, Pod, Pods, Requirement, Toleration
@@ -11,7 +12,6 @@ from rayinfra.protocols import (
     TIMEOUT,
     Backend,
     Body,
-    Connection,
     Dialect,
     Effect,
     Field,
@@ -27,50 +27,25 @@ from rayinfra.protocols import (
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource
 from rayinfra.resources.checks import check, optional
-from rayinfra.resources.clusters import (
-    Cluster,
-    ClusterSpec,
-    ExistingCluster,
-    SharedCluster,
-    auth_mode,
-    autoscales,
-    nodes,
-    ray_version,
-)
+from rayinfra.resources.clusters import auth_mode, autoscales, nodes, ray_version
 from rayinfra.resources.declared import Declared
-from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
-from rayinfra.resources.errors import DeclarationError
-from rayinfra.resources.jobs import Job, local_folder, local_modules, ray_runtime_env, stages
+from rayinfra.resources.jobs import local_folder, local_modules, ray_runtime_env, stages
 from rayinfra.resources.manifests import (
     CLAIM,
     CLAIM_KIND,
     SECRET_KIND,
-    Manifest,
     manifest_body,
     manifest_kind,
     secret_values,
 )
 from rayinfra.resources.outputs import collecting, with_collector
-from rayinfra.resources.pods import (
-    GPU_RESOURCE,
-    Head,
-    Node,
-    Role,
-    SecretRef,
-    Submitter,
-    WorkerGroup,
-    bounds,
-    sizes,
-    start_params,
-)
+from rayinfra.resources.pods import GPU_RESOURCE, Node, Role, bounds, sizes, start_params
 from rayinfra.resources.references import NAMED_KINDS, references
-from rayinfra.resources.schedules import Schedule
 from rayinfra.resources.secret_fields import is_secret
-from rayinfra.resources.services import CODE_URI, IN_PLACE, Application, Service
+from rayinfra.resources.services import CODE_URI, IN_PLACE
 from rayinfra.resources.units import amount, seconds
-from rayinfra.resources.volumes import Volume, VolumeClaim, VolumePath, mounted
+from rayinfra.resources.volumes import VolumeClaim, VolumePath, mounted
 from rayinfra.service_protocols import ABANDON, Release, ServiceParts
-from rayinfra.stack import Stack
 from rayinfra.yaml_text import to_yaml
 
 __all__ = [

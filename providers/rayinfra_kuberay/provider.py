@@ -9,16 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from attrs import evolve, field, frozen
 
-from rayinfra.provider import (
-    Backend,
-    Body,
-    DeclarationError,
-    Declared,
-    Dialect,
-    check,
-    checks,
-    optional,
-)
+from rayinfra import DeclarationError
+from rayinfra.provider import Backend, Body, Declared, Dialect, check, checks, optional
 
 if TYPE_CHECKING:
     from rayinfra_kuberay.importing.stack_file import StackFile

@@ -8,10 +8,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    import psutil
+import psutil
 
 # In the environment of all that a node starts, with the node's id as its value.
 NODE_VARIABLE = "RAYINFRA_NODE"
@@ -33,8 +31,6 @@ def birth(pid: int) -> str | None:
         except OSError:
             return None
         return None if fields[_STATE] == b"Z" else f"{_boot()}/{int(fields[_START_TIME])}"
-    import psutil
-
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         if process.status() != psutil.STATUS_ZOMBIE:
@@ -43,8 +39,6 @@ def birth(pid: int) -> str | None:
 
 
 def descendants(pid: int) -> list[psutil.Process]:
-    import psutil
-
     try:
         return psutil.Process(pid).children(recursive=True)
     except psutil.Error:
@@ -53,8 +47,6 @@ def descendants(pid: int) -> list[psutil.Process]:
 
 def started_by(node_ids: Collection[str]) -> list[psutil.Process]:
     """The processes that carry one of these nodes' ids, whoever their parent is by now."""
-    import psutil
-
     found = []
     for pid in psutil.pids():
         with suppress(psutil.Error, OSError):
@@ -66,8 +58,6 @@ def started_by(node_ids: Collection[str]) -> list[psutil.Process]:
 
 def kill_all(find: Callable[[], list[psutil.Process]]) -> bool:
     """Kill what `find` gives until it gives nothing that lives. False if that took too long."""
-    import psutil
-
     deadline = time.monotonic() + _KILL_SECONDS
     while time.monotonic() < deadline:
         killed = False

@@ -10,12 +10,7 @@ from rayinfra.lifecycle.claims import HOLD_SECONDS, Claim, Claims, Hold
 from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live
 from rayinfra.lifecycle.stamps import digest
-from rayinfra.lifecycle.store import (
-    Launcher,
-    Store,
-    gone_is_conflict,
-    write_if_there,
-)
+from rayinfra.lifecycle.store import Launcher, Store, gone_is_conflict, write_if_there
 from rayinfra.lifecycle.templates import Pool
 from rayinfra.lifecycle.waiting import Waiting
 

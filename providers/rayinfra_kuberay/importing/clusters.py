@@ -6,27 +6,14 @@ import json
 import re
 import shlex
 
-from rayinfra.provider import (
-    ClusterSpec,
-    Head,
-    WorkerGroup,
-    autoscales,
-    format_duration,
-    ray_version,
-    start_params,
-)
+from rayinfra import ClusterSpec, Head, WorkerGroup
+from rayinfra.provider import autoscales, format_duration, ray_version, start_params
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing import pods
 from rayinfra_kuberay.importing.equivalence import order_matters, tidy, without_auth_mode
 from rayinfra_kuberay.importing.overrides import accepting, is_valid, remainder
 from rayinfra_kuberay.importing.python_source import Call, made
-from rayinfra_kuberay.rendering.clusters import (
-    DISABLED,
-    TOKEN,
-    auth_of,
-    cluster_spec,
-    groups_of,
-)
+from rayinfra_kuberay.rendering.clusters import DISABLED, TOKEN, auth_of, cluster_spec, groups_of
 from rayinfra_kuberay.rendering.pods import (
     AUTH_MODE,
     HEAD_CONTAINER,

@@ -4,15 +4,8 @@ from __future__ import annotations
 
 from attrs import evolve
 
-from rayinfra.provider import (
-    NAMED_KINDS,
-    Cluster,
-    DeclarationError,
-    ExistingCluster,
-    Manifest,
-    checks,
-    references,
-)
+from rayinfra import Cluster, DeclarationError, ExistingCluster, Manifest
+from rayinfra.provider import NAMED_KINDS, checks, references
 from rayinfra_kuberay import kueue, validation, wiring
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features

@@ -2,16 +2,8 @@
 
 from __future__ import annotations
 
-from rayinfra.provider import (
-    Cluster,
-    ClusterSpec,
-    Job,
-    Submission,
-    Submitter,
-    format_duration,
-    local_folder,
-    stages,
-)
+from rayinfra import Cluster, ClusterSpec, Job, Submitter
+from rayinfra.provider import Submission, format_duration, local_folder, stages
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.importing import deletion, pods
 from rayinfra_kuberay.importing.equivalence import runtime_env, tidy

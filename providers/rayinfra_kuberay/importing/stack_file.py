@@ -10,15 +10,8 @@ from typing import Protocol
 
 from attrs import frozen
 
-from rayinfra.provider import (
-    NAMED_KINDS,
-    ClusterSpec,
-    DeclarationError,
-    ExistingCluster,
-    Provider,
-    Stack,
-    checks,
-)
+from rayinfra import ClusterSpec, DeclarationError, ExistingCluster, Stack
+from rayinfra.provider import NAMED_KINDS, Provider, checks
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.importing.converting import Converter, distinct
 from rayinfra_kuberay.importing.objects import (

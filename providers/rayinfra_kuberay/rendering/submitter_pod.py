@@ -10,16 +10,8 @@ from typing import Any
 
 from attrs import evolve
 
-from rayinfra.provider import (
-    DOLLAR_GUARD,
-    DeclarationError,
-    Job,
-    SecretRef,
-    Submission,
-    Submitter,
-    local_folder,
-    needs_guard,
-)
+from rayinfra import DeclarationError, Job, SecretRef, Submitter
+from rayinfra.provider import DOLLAR_GUARD, Submission, local_folder, needs_guard
 from rayinfra_kuberay.rendering.auth import in_ray_container
 from rayinfra_kuberay.rendering.clusters import TOKEN, auth_of
 from rayinfra_kuberay.rendering.pods import (
@@ -32,13 +24,7 @@ from rayinfra_kuberay.rendering.pods import (
 from rayinfra_kuberay.rendering.versions import FIRST_RAY_DEFAULTING_TO_TOKENS, UNKNOWN, ray_release
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.bundle_parts import PART_KEY, part_names
-from rayinfra_kuberay.store.objects import (
-    AUTH_TOKEN,
-    INSTRUCTIONS,
-    dig,
-    head_env,
-    ray_container,
-)
+from rayinfra_kuberay.store.objects import AUTH_TOKEN, INSTRUCTIONS, dig, head_env, ray_container
 
 _PARTS_FOLDER = "/rayinfra/parts"
 # Linux refuses to start a process with a longer environment variable.

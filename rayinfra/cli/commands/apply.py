@@ -13,7 +13,6 @@ from rayinfra.applying.results import ApplyError, ApplyResult, Interrupted
 from rayinfra.cli import progress
 from rayinfra.cli.options import (
     Where,
-    file_argument,
     lock_timeout_option,
     parallelism_option,
     replace_option,
@@ -44,7 +43,6 @@ apply_options = stacked(
 
 
 @click.command()
-@file_argument
 @apply_options
 @click.option(
     "--detach", is_flag=True, help="Hand all jobs over, to run in order with nobody waiting."

@@ -1,13 +1,12 @@
 import click
 
-from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.options import Where, stack_option, where_options
 from rayinfra.cli.output import say
 from rayinfra.lifecycle.live import JobState
 
 
 @click.command()
 @click.argument("job")
-@file_argument
 @stack_option
 @where_options
 def cancel(where: Where, job: str) -> None:

@@ -2,13 +2,12 @@ import threading
 
 import click
 
-from rayinfra.cli.options import Where, file_argument, where_options
+from rayinfra.cli.options import Where, where_options
 from rayinfra.cli.output import say
 
 
 @click.command()
 @click.argument("cluster")
-@file_argument
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),

@@ -4,17 +4,10 @@ from typing import Any
 import click
 
 from rayinfra.cli.commands.apply import apply_options, ask_first, carry_out
-from rayinfra.cli.options import (
-    Where,
-    file_argument,
-    stack_option,
-    target_option,
-    where_options,
-)
+from rayinfra.cli.options import Where, stack_option, target_option, where_options
 
 
 @click.command()
-@file_argument
 @stack_option
 @apply_options
 @target_option

@@ -1,18 +1,11 @@
 import click
 
-from rayinfra.cli.options import (
-    Where,
-    file_argument,
-    lock_timeout_option,
-    stack_option,
-    where_options,
-)
+from rayinfra.cli.options import Where, lock_timeout_option, stack_option, where_options
 from rayinfra.cli.output import say
 
 
 @click.command()
 @click.argument("address")
-@file_argument
 @stack_option
 @lock_timeout_option
 @where_options

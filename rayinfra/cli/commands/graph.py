@@ -2,11 +2,10 @@ from typing import Literal
 
 import click
 
-from rayinfra.cli.options import Where, file_argument, where_options
+from rayinfra.cli.options import Where, where_options
 
 
 @click.command()
-@file_argument
 @click.option("--format", "form", type=click.Choice(["mermaid", "dot"]), default="mermaid")
 @where_options
 def graph(where: Where, form: Literal["mermaid", "dot"]) -> None:

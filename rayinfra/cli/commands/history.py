@@ -1,12 +1,11 @@
 import click
 
-from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.options import Where, stack_option, where_options
 from rayinfra.cli.output import say
 from rayinfra.lifecycle.live import JobState
 
 
 @click.command()
-@file_argument
 @stack_option
 @click.option("--of", metavar="ADDRESS", help="Only this job's runs, or this schedule's ticks.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")

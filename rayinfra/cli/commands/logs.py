@@ -3,13 +3,12 @@ import sys
 import click
 
 from rayinfra.applying.progress_bars import without_ticks
-from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.options import Where, stack_option, where_options
 from rayinfra.cli.output import log_text
 
 
 @click.command()
 @click.argument("job")
-@file_argument
 @stack_option
 @click.option("--follow", "-f", is_flag=True, help="Go on until the job ends.")
 @click.option(

@@ -2,13 +2,12 @@ import click
 from attrs import evolve
 
 from rayinfra import registry
-from rayinfra.cli.options import Where, file_argument, where_options
+from rayinfra.cli.options import Where, where_options
 from rayinfra.cli.output import say
 from rayinfra.commands.ls import ls as list_all
 
 
 @click.command()
-@file_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @where_options
 def ls(where: Where, as_json: bool) -> None:

@@ -3,14 +3,13 @@ import sys
 
 import click
 
-from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.options import Where, stack_option, where_options
 from rayinfra.cli.output import log_text
 from rayinfra.lifecycle.outputs import as_env
 
 
 @click.command()
 @click.argument("job")
-@file_argument
 @stack_option
 @click.option("--key", help="Print only this one. Text is printed as it is.")
 @click.option("--json", "as_json", is_flag=True, help="Print even a key's text as JSON.")

@@ -7,7 +7,6 @@ import click
 
 from rayinfra.cli.options import (
     Where,
-    file_argument,
     parallelism_option,
     replace_option,
     require_fit_option,
@@ -24,7 +23,6 @@ PENDING_CHANGES = 2
 
 
 @click.command()
-@file_argument
 @click.option("--out", type=click.Path(dir_okay=False), help="Save the plan, for `rayinfra apply`.")
 @click.option("--json", "as_json", is_flag=True, help="Print the plan as JSON.")
 @click.option("--markdown", is_flag=True, help="Print the plan for a pull request's comment.")

@@ -2,14 +2,13 @@ from typing import Any
 
 import click
 
-from rayinfra.cli.options import Where, file_argument, where_options
+from rayinfra.cli.options import Where, where_options
 from rayinfra.cli.output import say
 from rayinfra.commands.reap import reap as sweep_target
 from rayinfra.lifecycle.sweep import KEEP, Decision
 
 
 @click.command()
-@file_argument
 @click.option("--watch", is_flag=True, help="Go on until interrupted.")
 @click.option("--dry-run", is_flag=True, help="Only say what is due.")
 @click.option("--uninstall", is_flag=True, help="Remove the namespace's reaper instead.")

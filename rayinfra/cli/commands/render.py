@@ -1,10 +1,9 @@
 import click
 
-from rayinfra.cli.options import Where, file_argument, version_option, where_options
+from rayinfra.cli.options import Where, version_option, where_options
 
 
 @click.command()
-@file_argument
 @version_option
 @where_options
 def render(where: Where, kuberay_version: str | None) -> None:

@@ -1,11 +1,10 @@
 import click
 
-from rayinfra.cli.options import Where, file_argument, where_options
+from rayinfra.cli.options import Where, where_options
 from rayinfra.yaml_text import to_yaml
 
 
 @click.command()
-@file_argument
 @where_options
 def roles(where: Where) -> None:
     """Print the least Kubernetes Roles for planning and for applying.

@@ -1,11 +1,10 @@
 import click
 
-from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.options import Where, stack_option, where_options
 from rayinfra.cli.output import say
 
 
 @click.command()
-@file_argument
 @stack_option
 @click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 @where_options

@@ -4,13 +4,12 @@ from typing import Any
 import click
 
 from rayinfra.cli import progress
-from rayinfra.cli.options import Where, file_argument, stack_option, where_options
+from rayinfra.cli.options import Where, stack_option, where_options
 from rayinfra.cli.output import say
 
 
 @click.command()
 @click.argument("schedule")
-@file_argument
 @stack_option
 @click.option(
     "--at",

@@ -1,11 +1,10 @@
 import click
 
-from rayinfra.cli.options import Where, file_argument, version_option, where_options
+from rayinfra.cli.options import Where, version_option, where_options
 from rayinfra.cli.output import say
 
 
 @click.command()
-@file_argument
 @version_option
 @where_options
 def validate(where: Where, kuberay_version: str | None) -> None:

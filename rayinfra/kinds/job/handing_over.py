@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
-from functools import partial
 
 from attrs import evolve
 
 from rayinfra.applying import bookkeeping
-from rayinfra.applying.results import StepFailed
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job.changes import RunChange
-from rayinfra.kinds.shared_cluster.planning import Slot, claim_for, no_slot, shared_stamp, slots
+from rayinfra.kinds.shared_cluster.planning import Slot, claim_for, shared_stamp
+from rayinfra.kinds.shared_cluster.steps import usable_slots
 from rayinfra.lifecycle.bundles import pinned_marks
 from rayinfra.lifecycle.errors import ProviderError, RayInfraError
 from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
@@ -112,16 +111,9 @@ def _foreseen(step: Step, rendered: Rendered, live: Live | None = None) -> Mappi
 
 
 def _slots(step: Step, changes: Sequence[RunChange]) -> dict[str, list[Slot]]:
-    backend, clusters = step.backend, (change.job.cluster for change in changes)
+    clusters = (change.job.cluster for change in changes)
     shared = {each.address: each for each in clusters if isinstance(each, SharedCluster)}
-    found = {}
-    for address, each in shared.items():
-        found[address], notes = slots(
-            each, step.stack, backend.dialect, partial(backend.get, CLUSTER)
-        )
-        if not found[address]:
-            raise StepFailed(f"{address}: {no_slot(notes)}")
-    return found
+    return {address: usable_slots(step, each) for address, each in shared.items()}
 
 
 def _pool(step: Step, user: RunChange, found: Sequence[Slot]) -> Pool:

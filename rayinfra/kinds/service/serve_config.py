@@ -11,13 +11,7 @@ from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Body, Path
 from rayinfra.resources.outputs import UNKNOWN, filled
 from rayinfra.resources.pods import SecretRef
-from rayinfra.resources.services import (
-    CODE_URI,
-    Application,
-    ServesDefault,
-    Service,
-    applications,
-)
+from rayinfra.resources.services import CODE_URI, Application, ServesDefault, Service, applications
 from rayinfra.resources.volumes import VolumePath
 
 Tree = dict[str, Any]

@@ -23,12 +23,7 @@ from rayinfra.kinds.service.edit import (
     resized,
     services_of,
 )
-from rayinfra.kinds.service.planning import (
-    ServiceChange,
-    outputs_taken,
-    render,
-    with_code,
-)
+from rayinfra.kinds.service.planning import ServiceChange, outputs_taken, render, with_code
 from rayinfra.kinds.service.progress import Progress, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout
 from rayinfra.kinds.service.waiting import (

@@ -6,6 +6,7 @@ import contextlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from rayinfra.applying import admission
 from rayinfra.applying.events import EventKind
@@ -32,6 +33,14 @@ from rayinfra.lifecycle.store import Store, gone_is_conflict, retry_conflicts, w
 from rayinfra.resources.clusters import SharedCluster
 
 
+def usable_slots(step: Step, shared: SharedCluster) -> list[Slot]:
+    backend = step.backend
+    usable, notes = slots(shared, step.stack, backend.dialect, partial(backend.get, CLUSTER))
+    if not usable:
+        raise StepFailed(f"{shared.address}: {no_slot(notes)}")
+    return usable
+
+
 def acquire(
     step: Step,
     shared: SharedCluster,
@@ -45,11 +54,7 @@ def acquire(
     backend, holds, step = step.backend, step.holds, step.at(shared.address)
 
     def attempt() -> tuple[Live, Ticket | None]:
-        usable, notes = slots(
-            shared, step.stack, backend.dialect, lambda name: backend.get(CLUSTER, name)
-        )
-        if not usable:
-            raise StepFailed(f"{shared.address}: {no_slot(notes)}")
+        usable = usable_slots(step, shared)
         slot = _least_busy(step, usable) if for_job or is_session else _warmest(usable)
         rendered = slot.rendered
         if slot.live and slot.live.deleting:
