@@ -13,7 +13,16 @@ from rayinfra.commands.ls import ls
 from rayinfra.commands.reap import reap
 from rayinfra.commands.run import run
 from rayinfra.history import History, HistoryEntry
-from rayinfra.lifecycle.errors import Forbidden, ProviderError, RayInfraError, Unreachable
+from rayinfra.lifecycle.errors import (
+    BusyError,
+    DeclarationError,
+    Forbidden,
+    PlanError,
+    ProviderError,
+    RayInfraError,
+    StalePlanError,
+    Unreachable,
+)
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.sweep import Decision
 from rayinfra.lifecycle.version import __version__
@@ -21,12 +30,10 @@ from rayinfra.listing import Listed, Listing
 from rayinfra.loading import load
 from rayinfra.planning.changes import Action, Change
 from rayinfra.planning.diff import FieldChange
-from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.planning.plan import Plan
 from rayinfra.protocols import Connection
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
 from rayinfra.resources.deletion import DeleteCluster, DeleteJob, DeleteWorkers, Deletion
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.pods import Head, SecretRef, Submitter, WorkerGroup

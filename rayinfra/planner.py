@@ -13,12 +13,11 @@ from rayinfra.capacity.fit import NODES
 from rayinfra.capacity.room import Room, why_unread
 from rayinfra.kinds.snapshots import observe, remarks, with_namesakes
 from rayinfra.kinds.table import LAPSING, PLANNING, REVIEWS
-from rayinfra.lifecycle.errors import ProviderError
+from rayinfra.lifecycle.errors import ProviderError, about
 from rayinfra.lifecycle.live import RECORD
 from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import REMOVES, Action, Planned
 from rayinfra.planning.context import Context, Options
-from rayinfra.planning.errors import about
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.plan import Basis, Plan
 from rayinfra.planning.secrets import SecretVariables

@@ -26,9 +26,8 @@ from rayinfra.protocols import (
 )
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource
-from rayinfra.resources.checks import check, optional
+from rayinfra.resources.checks import Declared, check, optional
 from rayinfra.resources.clusters import auth_mode, autoscales, nodes, ray_version
-from rayinfra.resources.declared import Declared
 from rayinfra.resources.jobs import local_folder, local_modules, ray_runtime_env, stages
 from rayinfra.resources.manifests import (
     CLAIM,

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.protocols import Provider
-from rayinfra.resources.errors import DeclarationError
 
 LOCAL, KUBERAY = "local", "kuberay"
 _GROUP = "rayinfra.providers"

@@ -26,22 +26,20 @@ from rayinfra.commands.trigger import Time
 from rayinfra.history import History
 from rayinfra.kinds.service import access as services
 from rayinfra.kinds.table import PLANNING, STEPS
+from rayinfra.lifecycle.errors import DeclarationError, PlanError, StalePlanError
 from rayinfra.planner import Planner
 from rayinfra.planning import saved, stack_labels
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Options
-from rayinfra.planning.errors import PlanError, StalePlanError
 from rayinfra.planning.graph import Graph, suggest
 from rayinfra.planning.plan import Approval, Plan, refuse_misfits
 from rayinfra.planning.secrets import Secrets, masked_errors
 from rayinfra.protocols import Backend, Connection, Dialect, Provider
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of
-from rayinfra.resources.checks import check, optional
+from rayinfra.resources.checks import Declared, check, optional
 from rayinfra.resources.clusters import AnyCluster, Cluster, SharedCluster
 from rayinfra.resources.code import CodeReader
-from rayinfra.resources.declared import Declared
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.schedules import Schedule
 from rayinfra.resources.services import Service

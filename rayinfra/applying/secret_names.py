@@ -7,10 +7,9 @@ import json
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
-from rayinfra.lifecycle.errors import Forbidden
+from rayinfra.lifecycle.errors import Forbidden, PlanError
 from rayinfra.lifecycle.live import Live
 from rayinfra.lifecycle.stamps import to_json
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.snapshot import inventory_kinds
 from rayinfra.protocols import Backend
 from rayinfra.resources.manifests import SECRET_KIND

@@ -14,11 +14,11 @@ from rayinfra.applying.lock import StackLock
 from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.waiting import Tracker
 from rayinfra.lifecycle.clock import format_duration
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.live import Live
 from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Backend, Obstacle
 from rayinfra.resources import checks
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.units import Duration, seconds
 
 DELETION_SECONDS, _USUAL_DELETION_SECONDS = 600, 10

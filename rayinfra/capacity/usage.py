@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any, Protocol
+from typing import Protocol
 
 from attrs import evolve, field, frozen
 
@@ -22,9 +22,6 @@ class Stored(Protocol):
 
     @property
     def name(self) -> str: ...
-
-    @property
-    def body(self) -> Mapping[str, Any]: ...
 
 
 @frozen

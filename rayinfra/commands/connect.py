@@ -13,9 +13,9 @@ from rayinfra.kinds.cluster.steps import until_ready
 from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.kinds.shared_cluster.planning import slots
 from rayinfra.kinds.shared_cluster.steps import acquire
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import CLUSTER, Live
 from rayinfra.planning.changes import Action
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.plan import Plan, basis_of
 from rayinfra.protocols import Backend, Connection

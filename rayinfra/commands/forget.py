@@ -7,6 +7,7 @@ from rayinfra.applying.step import Step
 from rayinfra.kinds.schedule import steps as schedule
 from rayinfra.kinds.shared_cluster.steps import release
 from rayinfra.lifecycle import history
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import CLAIMS, IDLE_SINCE, RECORD, SCHEDULE, SETTLED, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.store import write_if_there
@@ -14,7 +15,6 @@ from rayinfra.lifecycle.waiting import Waiting
 from rayinfra.planner import look
 from rayinfra.planning.admitted import ADMITTED
 from rayinfra.planning.context import Context
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph, suggest
 
 

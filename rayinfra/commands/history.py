@@ -10,12 +10,12 @@ from rayinfra.history import History, HistoryEntry
 from rayinfra.kinds.job.runs import Runs
 from rayinfra.lifecycle import history
 from rayinfra.lifecycle.clock import format_time
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.history import PastRun
 from rayinfra.lifecycle.live import APPLIED_BY, HISTORY, JOB, RECORD, SCHEDULE, WHY, JobState, Live
 from rayinfra.lifecycle.records import past_run, record_name
 from rayinfra.lifecycle.schedules import Stored, Tick, all_ticks
 from rayinfra.lifecycle.waiting import outcome_of
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph, suggest
 from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Backend

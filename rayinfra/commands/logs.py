@@ -10,11 +10,10 @@ from rayinfra.applying.waiting import Tracker
 from rayinfra.commands.history import FoundRun, find_run
 from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.kinds.job.status import why_it_ended
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.errors import PlanError, RayInfraError
 from rayinfra.lifecycle.live import RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name
 from rayinfra.lifecycle.supervising import as_known
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Backend
 

@@ -7,9 +7,9 @@ from typing import Any
 from rayinfra.commands.history import job_runs, schedules_of
 from rayinfra.kinds.job.runs import submitted_runs
 from rayinfra.lifecycle import outputs
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import RECORD, JobState
 from rayinfra.lifecycle.records import owes_outputs, record_name
-from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Backend
 
 

@@ -6,11 +6,10 @@ from contextlib import closing
 
 from rayinfra import registry
 from rayinfra.lifecycle import abilities
-from rayinfra.lifecycle.errors import Unreachable
+from rayinfra.lifecycle.errors import DeclarationError, Unreachable
 from rayinfra.lifecycle.live import SCHEDULE
 from rayinfra.lifecycle.sweep import ERROR, Decision, Journal, sweep
 from rayinfra.protocols import Backend, Provider
-from rayinfra.resources.errors import DeclarationError
 
 _SWEEP_SECONDS = 3
 

@@ -18,7 +18,7 @@ from rayinfra.applying.step import Settings, Step
 from rayinfra.kinds.shared_cluster.identity import Borrowed
 from rayinfra.kinds.shared_cluster.steps import release
 from rayinfra.kinds.table import STEPS
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.errors import DeclarationError, RayInfraError
 from rayinfra.lifecycle.live import JobState
 from rayinfra.lifecycle.stamps import WORKERS
 from rayinfra.planner import Planner
@@ -33,7 +33,6 @@ from rayinfra.resources.clusters import (
     SharedCluster,
     volumes_of,
 )
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, stages
 from rayinfra.resources.manifests import CLAIM_KIND
 from rayinfra.resources.units import Duration

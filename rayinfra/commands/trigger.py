@@ -16,7 +16,7 @@ from rayinfra.kinds.job.handing_over import delegating
 from rayinfra.kinds.schedule import steps as schedule_steps
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.cron import Cron
-from rayinfra.lifecycle.errors import Forbidden
+from rayinfra.lifecycle.errors import DeclarationError, Forbidden, PlanError
 from rayinfra.lifecycle.live import RECORD, SCHEDULE, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, stamp_of
 from rayinfra.lifecycle.schedules import (
@@ -33,11 +33,9 @@ from rayinfra.lifecycle.schedules import (
 from rayinfra.lifecycle.store import refreshed
 from rayinfra.lifecycle.ticking import keep_ticking
 from rayinfra.lifecycle.waiting import outcome_of
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.secrets import Secrets
 from rayinfra.protocols import Obstacle
-from rayinfra.resources.errors import DeclarationError
 
 Time = str | date | datetime
 

@@ -11,12 +11,11 @@ from attrs import evolve
 from rayinfra.applying import secret_names
 from rayinfra.lifecycle import abilities
 from rayinfra.lifecycle.claims import Claims
-from rayinfra.lifecycle.errors import Gone, RayInfraError
+from rayinfra.lifecycle.errors import Gone, PlanError, RayInfraError
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, SCHEDULE, Live
 from rayinfra.lifecycle.supervising import as_known
 from rayinfra.planning.changes import CREATES, Planned
 from rayinfra.planning.context import Context
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.snapshot import Snapshot, inventory_kinds, inventory_name
 from rayinfra.protocols import Backend

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live
+from rayinfra.lifecycle.live import CLAIMS, CLUSTER, Live, reading
 from rayinfra.lifecycle.stamps import to_json
 
 CLAIMS_FORMAT = 1

@@ -1,4 +1,7 @@
-"""The errors that a store raises."""
+"""What a store raises, and what refuses a declaration or a plan."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class RayInfraError(Exception):
@@ -31,3 +34,28 @@ class NoHead(ProviderError):
 
 class Unanswered(ProviderError):
     """The cluster's head runs, but Ray gave no usable answer."""
+
+
+class DeclarationError(RayInfraError, ValueError):
+    """Something that was declared cannot work. Nothing has been written."""
+
+
+class PlanError(RayInfraError):
+    """What is declared conflicts with what is live. Nothing has been written."""
+
+
+class BusyError(PlanError):
+    """The plan would end running work, or empty the stack, and `force` was not given."""
+
+
+class StalePlanError(PlanError):
+    """Something that the plan relied on has changed since it was made."""
+
+
+@contextmanager
+def about(address: str) -> Iterator[None]:
+    """Name the resource in errors that were raised without knowing it."""
+    try:
+        yield
+    except DeclarationError as error:
+        raise DeclarationError(f"{address}: {error}") from None

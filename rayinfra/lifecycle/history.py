@@ -10,8 +10,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rayinfra.lifecycle.errors import Forbidden
-from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import DATA, HISTORY, STAMP, JobState, Live
+from rayinfra.lifecycle.live import DATA, HISTORY, STAMP, JobState, Live, reading
 from rayinfra.lifecycle.stamps import Stamp, digest, to_json
 from rayinfra.lifecycle.store import Store, put_record, retry_conflicts, write_if_there
 

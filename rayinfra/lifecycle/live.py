@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
+from rayinfra.lifecycle.errors import RayInfraError
 from rayinfra.lifecycle.stamps import Stamp, UnreadableStamp
 
 # Kinds. A manifest's kind is "<apiVersion>/<Kind>", plus "@<namespace>" if it names another one.
@@ -263,3 +265,19 @@ class Live:
         if status.abandoned and self.stamp and SETTLED not in self.marks:
             return replace(status, state=JobState.RUNNING, ended_at=None)  # until Ray is asked
         return status
+
+
+@contextmanager
+def reading(
+    live: Live, mark: str, newest: int, what: str, remedy: str, plural: bool = False
+) -> Iterator[dict[str, Any]]:
+    """A mark's data, less its format. It refuses a newer one, and what the block cannot read."""
+    try:
+        data = json.loads(live.marks[mark])
+        if data.pop("format") > newest:
+            raise ValueError(f"{'they come' if plural else 'it comes'} from a newer rayinfra")
+        yield data
+    except (ValueError, TypeError, KeyError, AttributeError) as error:
+        raise RayInfraError(
+            f"{what} cannot be read ({error}). Upgrade rayinfra, or {remedy}."
+        ) from error

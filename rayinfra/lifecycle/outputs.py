@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from rayinfra.lifecycle.errors import RayInfraError
-from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import Live
+from rayinfra.lifecycle.live import Live, reading
 from rayinfra.lifecycle.stamps import to_json
 
 OUTPUTS = "outputs"

@@ -13,8 +13,7 @@ from dataclasses import dataclass, replace
 
 from rayinfra.lifecycle import history, outputs
 from rayinfra.lifecycle.errors import Gone, ProviderError
-from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import APPLIED_BY, DATA, RECORD, STAMP, WHY, JobState, Live
+from rayinfra.lifecycle.live import APPLIED_BY, DATA, RECORD, STAMP, WHY, JobState, Live, reading
 from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.stamps import Run, Stamp, digest, to_json

@@ -13,8 +13,7 @@ from typing import Any
 from rayinfra.lifecycle import history
 from rayinfra.lifecycle.cron import Cron
 from rayinfra.lifecycle.errors import Gone
-from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import DATA, USES, JobState, Live
+from rayinfra.lifecycle.live import DATA, USES, JobState, Live, reading
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import digest, to_json
 from rayinfra.lifecycle.store import Store, refreshed, retry_conflicts

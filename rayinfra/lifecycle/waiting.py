@@ -12,8 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from rayinfra.lifecycle.attempts import next_attempt
-from rayinfra.lifecycle.formats import reading
-from rayinfra.lifecycle.live import JOB, WAITING, JobState, Live
+from rayinfra.lifecycle.live import JOB, WAITING, JobState, Live, reading
 from rayinfra.lifecycle.outputs import Values
 from rayinfra.lifecycle.records import Outcome, run_of, stamp_of, write_record
 from rayinfra.lifecycle.stamps import Stamp, to_json

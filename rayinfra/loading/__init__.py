@@ -10,13 +10,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from rayinfra.lifecycle.errors import DeclarationError, PlanError
 from rayinfra.loading import var_files
 from rayinfra.loading.explaining import explain
 from rayinfra.loading.isolation import own_modules
 from rayinfra.planning import saved
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.secrets import SecretVariables
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.variables import Source, from_environment, running
 from rayinfra.stack import Stack
 

@@ -7,7 +7,7 @@ import os
 import tomllib
 from pathlib import Path
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.lifecycle.errors import DeclarationError
 
 
 def read(file: str | os.PathLike[str]) -> dict[str, str]:

@@ -12,12 +12,11 @@ from typing import Any
 from attrs import frozen
 
 from rayinfra.lifecycle.claims import Claim, Claims
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.errors import PlanError, RayInfraError
 from rayinfra.lifecycle.live import RECORD, STAMP, WORKLOADS, Live
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.diff import declared_keys
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.graph import Graph
 from rayinfra.planning.snapshot import INVENTORY_ADDRESS, Snapshot
 from rayinfra.protocols import Dialect, Rendered

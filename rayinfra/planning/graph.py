@@ -8,10 +8,10 @@ from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import TypeVar
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.planning.stack_labels import labelled
 from rayinfra.resources.base import Resource, address_of, arguments
 from rayinfra.resources.contents import Contents, contents
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import SecretRef
 from rayinfra.resources.references import address_of_reference, foundations, references
 from rayinfra.resources.requirements import with_requirements_read

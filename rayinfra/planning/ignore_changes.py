@@ -7,9 +7,9 @@ from fnmatch import fnmatchcase
 
 from attrs import fields
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.protocols import Path
 from rayinfra.resources.base import Resource
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.pods import GPU_RESOURCE, WorkerGroup
 
 _EVERYTHING = ("*", "all")

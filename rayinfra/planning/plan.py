@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import BusyError, PlanError, StalePlanError
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning import plan_json, plan_markdown, presenting, released_plans
 from rayinfra.planning.assessment import Assessment
 from rayinfra.planning.changes import REMOVES, Action, Change, Planned
 from rayinfra.planning.context import Options
-from rayinfra.planning.errors import BusyError, PlanError, StalePlanError
 from rayinfra.planning.secrets import SecretVariables
 from rayinfra.protocols import Target
 from rayinfra.resources.base import arguments

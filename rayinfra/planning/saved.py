@@ -12,10 +12,10 @@ from typing import Any
 from attrs import asdict, frozen
 from attrs.filters import exclude
 
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.version import __version__
 from rayinfra.planning import released_plans
 from rayinfra.planning.context import Options
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.plan import Approval, Plan
 from rayinfra.planning.secrets import Secrets
 from rayinfra.resources.code import SAVED_PLAN_START

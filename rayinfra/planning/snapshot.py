@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import BUNDLE, DATA, RECORD, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp, to_json
-from rayinfra.planning.errors import PlanError
 
 INVENTORY_FORMAT = 1
 INVENTORY_ADDRESS = "stack"

@@ -6,13 +6,12 @@ from typing import Any, Generic, TypeVar
 
 from attrs import frozen
 
+from rayinfra.lifecycle.errors import DeclarationError, PlanError, about
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.planning.changes import Planned
 from rayinfra.planning.context import Context
-from rayinfra.planning.errors import PlanError, about
 from rayinfra.planning.graph import reachable, suggest
 from rayinfra.resources.base import Resource
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.manifests import SECRET_KIND
 from rayinfra.resources.pods import SecretRef
 

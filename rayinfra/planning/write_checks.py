@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.context import Context
 from rayinfra.protocols import Rendered
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.manifests import SECRET_KIND, secret_values
 
 # For the marks that join the stamp later, such as claims.

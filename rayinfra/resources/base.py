@@ -9,8 +9,7 @@ import attrs
 from attrs import field, frozen
 
 from rayinfra.resources import checks
-from rayinfra.resources.checks import check
-from rayinfra.resources.declared import Declared
+from rayinfra.resources.checks import Declared, check
 from rayinfra.resources.variables import current_source
 
 

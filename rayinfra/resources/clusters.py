@@ -8,11 +8,10 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, check_resource
-from rayinfra.resources.checks import check, optional
-from rayinfra.resources.declared import Declared
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.checks import Declared, check, optional
 from rayinfra.resources.pods import Head, Node, SecretRef, WorkerGroup, bounds, env_map
 from rayinfra.resources.units import Duration
 from rayinfra.resources.volumes import Volume, mounted, volume_list

@@ -15,8 +15,8 @@ from typing import IO
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.stamps import digest
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.shipped_files import File, Finder
 
 # Plans are left out, saved or printed, or keeping one would change the code that it planned.

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from attrs import evolve, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.live import SCHEDULE, SERVICE
 from rayinfra.resources import services
 from rayinfra.resources.base import Resource
@@ -15,7 +16,6 @@ from rayinfra.resources.clusters import (
     nodes,
     volumes_of,
 )
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, former_address, local_folder, local_modules
 from rayinfra.resources.manifests import Manifest
 from rayinfra.resources.outputs import Output, references

@@ -10,8 +10,7 @@ from attrs import frozen
 
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage
 from rayinfra.resources import checks
-from rayinfra.resources.checks import check
-from rayinfra.resources.declared import Declared
+from rayinfra.resources.checks import Declared, check
 from rayinfra.resources.units import Duration, seconds
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.ray_env import with_env
 from rayinfra.lifecycle.stamps import JOB_ITSELF, Stage
 from rayinfra.resources import checks, runtime_envs
@@ -22,7 +23,6 @@ from rayinfra.resources.clusters import (
     SharedCluster,
 )
 from rayinfra.resources.deletion import Deletion, resolve
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.outputs import Output, output_keys
 from rayinfra.resources.pods import SecretRef, Submitter, env_name, env_value
 from rayinfra.resources.units import Duration

@@ -9,10 +9,10 @@ from typing import Any
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, check_resource
 from rayinfra.resources.checks import check
-from rayinfra.resources.errors import DeclarationError
 
 _API_VERSION = re.compile(r"([a-z0-9.-]+/)?[a-z0-9]+")
 _KIND = re.compile(r"[A-Z][A-Za-z0-9]*")

@@ -11,11 +11,11 @@ from typing import Any
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.outputs import Values, as_env, value_of
 from rayinfra.lifecycle.ray_env import with_env
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of
-from rayinfra.resources.errors import DeclarationError
 
 UNKNOWN = "(known after apply)"
 _PROGRAM_VARIABLE = "RAYINFRA_COLLECT"

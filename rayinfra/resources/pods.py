@@ -9,10 +9,9 @@ from typing import Any
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources import checks
-from rayinfra.resources.checks import check, optional
-from rayinfra.resources.declared import Declared
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.resources.checks import Declared, check, optional
 from rayinfra.resources.outputs import Output
 from rayinfra.resources.units import Duration, Quantity, amount
 from rayinfra.resources.volumes import Volume, VolumePath, mounted, volume_list

@@ -11,8 +11,8 @@ from typing import Any
 
 from attrs import evolve
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources.base import Resource
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.services import Service, applications
 

@@ -14,9 +14,9 @@ from attrs import field, frozen
 from cronsim import CronSim, CronSimError
 
 from rayinfra.lifecycle.cron import NICKNAMES, Cron
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, address_of, check_resource
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.units import Duration
 

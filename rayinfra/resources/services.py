@@ -9,12 +9,11 @@ from typing import Any, Literal
 
 from attrs import field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources import checks, runtime_envs, serve_options
 from rayinfra.resources.base import Resource, check_resource
-from rayinfra.resources.checks import check, optional
+from rayinfra.resources.checks import Declared, check, optional
 from rayinfra.resources.clusters import ClusterSpec, ray_version
-from rayinfra.resources.declared import Declared
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import env_with_outputs
 from rayinfra.resources.outputs import Output
 from rayinfra.resources.pods import SecretRef

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources.ignore_rules import Rules
 
 _NEVER_SENT = (".git", "__pycache__", ".venv", "venv")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, overload
 
 from attrs import field, frozen
 
-from rayinfra.resources.errors import DeclarationError
+from rayinfra.lifecycle.errors import DeclarationError
 
 T = TypeVar("T")
 

@@ -6,9 +6,9 @@ from typing import Any, Self
 
 from attrs import Factory, field, frozen
 
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource, check_resource
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.manifests import CLAIM, Manifest
 from rayinfra.resources.units import Quantity, amount
 

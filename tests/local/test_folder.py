@@ -10,11 +10,10 @@ from pathlib import Path
 import pytest
 
 from rayinfra import Cluster, ClusterSpec, Head, Job, Manifest, SecretRef, Submitter, WorkerGroup
-from rayinfra.lifecycle.errors import ProviderError
+from rayinfra.lifecycle.errors import DeclarationError, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, JOB, LOCK, RECORD, STAMP
 from rayinfra.lifecycle.records import Outcome
 from rayinfra.protocols import Submission
-from rayinfra.resources.errors import DeclarationError
 from rayinfra_local import Local
 from tests.local.machine import ended
 from tests.sandbox.waiting import wait_for

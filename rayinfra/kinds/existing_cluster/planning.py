@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import CLUSTER
 from rayinfra.planning.changes import Action, Bodiless, Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import flat_fields
-from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Dialect
 from rayinfra.resources.clusters import ExistingCluster
 

@@ -7,12 +7,12 @@ from attrs import evolve
 
 from rayinfra.kinds.job.changes import JobChange, KeptRun, NewRun, RunChange
 from rayinfra.kinds.job.overtaking import RETRIES_NOTE, prerequisites
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import RECORD, WAITING, JobState
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.waiting import Waiting, outcome_of
 from rayinfra.planning.changes import Action, Planned
 from rayinfra.planning.context import Context
-from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import TIMEOUT, Backend
 from rayinfra.resources.references import address_of_reference
 

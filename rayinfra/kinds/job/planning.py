@@ -20,13 +20,13 @@ from rayinfra.kinds.references import replaced_volume
 from rayinfra.kinds.shared_cluster.planning import first_slot
 from rayinfra.lifecycle import expiry
 from rayinfra.lifecycle.attempts import job_name
+from rayinfra.lifecycle.errors import DeclarationError, PlanError
 from rayinfra.lifecycle.live import CLUSTER, JOB, JobState, Live
 from rayinfra.lifecycle.records import Outcome, run_of, stamp_of
 from rayinfra.lifecycle.stamps import JOB_ITSELF, Run, Stage, Stamp
 from rayinfra.planning.changes import START_SECONDS, Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, FieldChange, compare, with_policies
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.expiry_rules import needs_sweep
 from rayinfra.planning.hashing import bundle_name
 from rayinfra.planning.ignore_changes import Ignored
@@ -34,7 +34,6 @@ from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import RETRIES, Rendered, Submission
 from rayinfra.resources.base import Resource
 from rayinfra.resources.clusters import Cluster, ClusterSpec, ExistingCluster, SharedCluster
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job, former_address, stages
 from rayinfra.resources.units import seconds
 

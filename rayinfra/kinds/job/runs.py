@@ -6,11 +6,11 @@ from typing import Self
 from attrs import frozen
 
 from rayinfra.lifecycle.attempts import next_attempt
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import JOB, RECORD, JobState, Live
 from rayinfra.lifecycle.records import Outcome, record_name, run_of, stamp_of
 from rayinfra.lifecycle.supervising import as_known
 from rayinfra.lifecycle.waiting import TO_BE_RETRIED, Waiting, outcome_of
-from rayinfra.planning.errors import PlanError
 from rayinfra.protocols import Backend
 
 

@@ -8,6 +8,7 @@ from attrs import evolve, field, frozen
 from rayinfra.capacity.usage import Use
 from rayinfra.kinds.overdue import ends_cluster
 from rayinfra.kinds.references import replaced_volume
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import Stamp
@@ -22,7 +23,6 @@ from rayinfra.planning.diff import (
     shrinks,
     with_policies,
 )
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write

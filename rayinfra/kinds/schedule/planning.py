@@ -13,6 +13,7 @@ from rayinfra.kinds.job.detaching import unattended_notes
 from rayinfra.kinds.schedule import wording
 from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval, next_ticks, settings
 from rayinfra.lifecycle.cron import Cron
+from rayinfra.lifecycle.errors import DeclarationError, about
 from rayinfra.lifecycle.live import SCHEDULE, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.schedules import Definition, Stored, schedule_name
@@ -20,11 +21,9 @@ from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning.changes import CREATES, Action, Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, changed_fields, with_policies
-from rayinfra.planning.errors import about
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Backend
 from rayinfra.resources.clusters import Cluster
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.jobs import Job
 from rayinfra.resources.schedules import Schedule, cron_of
 from rayinfra.resources.units import seconds

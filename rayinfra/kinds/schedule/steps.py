@@ -15,13 +15,12 @@ from rayinfra.kinds.job import handing_over, submitting
 from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval
 from rayinfra.kinds.schedule.planning import unended
 from rayinfra.lifecycle import history, tick_removal, ticks
-from rayinfra.lifecycle.errors import Forbidden, Gone
+from rayinfra.lifecycle.errors import Forbidden, Gone, PlanError
 from rayinfra.lifecycle.live import JOB, SCHEDULE, STAMP, JobState, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.schedules import Stored, all_ticks, past_ticks, rewrite
 from rayinfra.lifecycle.store import delete_if_there, put_record, refreshed, retry_conflicts
 from rayinfra.lifecycle.ticking import keep_ticking
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.plan import busy_error
 
 

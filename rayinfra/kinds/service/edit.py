@@ -9,6 +9,7 @@ from attrs import evolve, field, frozen
 from rayinfra.kinds.service import serve_config
 from rayinfra.kinds.service.progress import Progress
 from rayinfra.kinds.service.rollout import Rollout, Verdict, judge
+from rayinfra.lifecycle.errors import DeclarationError
 from rayinfra.lifecycle.live import CLUSTER, STAMP, ClusterStatus, Live, Shape
 from rayinfra.lifecycle.stamps import Stamp, digest
 from rayinfra.planning import admission, body_trees
@@ -16,7 +17,6 @@ from rayinfra.planning.admitted import ADMITTED, Admitted
 from rayinfra.planning.diff import Diff, FieldChange, compare, is_size, shown, shrinks
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Body, Dialect, Effect, Path, Rendered
-from rayinfra.resources.errors import DeclarationError
 from rayinfra.resources.services import IN_PLACE, Service, ray_release
 from rayinfra.service_protocols import RendersServices, ServiceDialect, ServiceParts
 

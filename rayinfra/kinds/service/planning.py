@@ -27,13 +27,13 @@ from rayinfra.kinds.service.progress import Progress, is_service, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout, Verdict
 from rayinfra.lifecycle import outputs
 from rayinfra.lifecycle.bundles import attachment_marks
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import BUNDLE, CLUSTER, ROLLOUT, SERVICE, STAMP, Live
 from rayinfra.lifecycle.records import stamp_of
 from rayinfra.lifecycle.stamps import digest
 from rayinfra.planning.changes import CREATES, Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, flat_fields, with_policies
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import NOT_FIELDS, Ignored
 from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write

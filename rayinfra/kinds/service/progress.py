@@ -6,9 +6,9 @@ from typing import Self
 from attrs import asdict, field, frozen
 
 from rayinfra.kinds.service.rollout import Deployments
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import ROLLOUT, Live
 from rayinfra.lifecycle.stamps import to_json
-from rayinfra.planning.errors import PlanError
 
 FORMAT = 1
 

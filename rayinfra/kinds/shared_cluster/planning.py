@@ -16,7 +16,7 @@ from rayinfra.kinds.references import replaced_volume
 from rayinfra.kinds.shared_cluster.identity import shared_name
 from rayinfra.lifecycle.claims import Claim, Claims
 from rayinfra.lifecycle.clock import format_duration
-from rayinfra.lifecycle.errors import RayInfraError
+from rayinfra.lifecycle.errors import PlanError, RayInfraError
 from rayinfra.lifecycle.live import CLUSTER, STAMP, Live
 from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.planning import summaries
@@ -24,7 +24,6 @@ from rayinfra.planning.admitted import Admitted
 from rayinfra.planning.changes import CREATES, Action, Planned, policies
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, FieldChange, compare, declared_keys, flat_fields
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Effect, Rendered

@@ -4,9 +4,9 @@ from attrs import evolve
 
 from rayinfra.kinds.named_object import planning as named_object
 from rayinfra.kinds.named_object.planning import ObjectChange
+from rayinfra.lifecycle.errors import PlanError
 from rayinfra.planning.changes import CREATES, Action
 from rayinfra.planning.context import Context
-from rayinfra.planning.errors import PlanError
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.resources.units import amount
 from rayinfra.resources.volumes import Volume, claim_of
