@@ -6,10 +6,10 @@ opens a `Backend`, which talks to the target.
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from enum import StrEnum
-from threading import Event
 from typing import Any, Protocol, cast, runtime_checkable
 
 from attrs import field, frozen
@@ -27,6 +27,7 @@ from rayinfra.resources.references import Reference, references
 Body = Mapping[str, Any]
 # The keys that lead to a value in a body. An item of a list is "[its name]", or else "[0]".
 Path = tuple[str, ...]
+OnChange = Callable[[Sequence[Live], Sequence[Live]], None]
 
 # Rules that a platform may carry out by itself. A stage's is "on_success.<target>" and so on.
 TIMEOUT, RETRIES = "timeout", "retries"
@@ -249,15 +250,13 @@ class Backend(Store, Protocol):
     def count_workers(self, cluster: Live, groups: Collection[str]) -> int:
         """How many workers of these groups exist, those that are ending included."""
 
-    def watch(
-        self, kind: str, on_change: Callable[[Sequence[Live], Sequence[Live]], None], stop: Event
-    ) -> None:
+    def watch(self, kind: str, on_change: OnChange, stop: threading.Event) -> None:
         """Call `on_change(changed, deleted)`, first with all that exist, until `stop` is set."""
 
     def obstacles(self, live: Live) -> Sequence[Obstacle]:
         """Why a cluster or job is not getting on. Called every second, so it must be cheap."""
 
-    def logs(self, job: Live, follow_until: Event | None = None) -> Iterator[str]:
+    def logs(self, job: Live, follow_until: threading.Event | None = None) -> Iterator[str]:
         """The job's log, line by line, even after its cluster is gone.
 
         Given an event, it waits for the log to begin and follows it, until it ends or the event

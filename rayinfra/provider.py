@@ -7,23 +7,7 @@ from rayinfra.capacity.demand import Container, Demand, Phase, Pod, Pods, Requir
 from rayinfra.capacity.room import Bounds, Machine, Quota, Room, Taint, why_unread
 from rayinfra.forwarding import forwarding
 from rayinfra.lifecycle.exports import *
-from rayinfra.protocols import (
-    RETRIES,
-    TIMEOUT,
-    Backend,
-    Body,
-    Dialect,
-    Effect,
-    Field,
-    Obstacle,
-    Path,
-    Provider,
-    Reaper,
-    ReaperHealth,
-    Rendered,
-    Submission,
-    Target,
-)
+from rayinfra.protocols import *
 from rayinfra.resources import checks
 from rayinfra.resources.base import Resource
 from rayinfra.resources.checks import Declared, check, optional

@@ -39,7 +39,7 @@ from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.dialect import KubeRayDialect
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.permissions import Permission, require
-from rayinfra_kuberay.reaper import starts
+from rayinfra_kuberay.reaper import grants
 from rayinfra_kuberay.reaper.installer import Installer
 from rayinfra_kuberay.store.api import Api, Object, group_path, slim
 from rayinfra_kuberay.store.bundle_parts import bundle_parts, part_names
@@ -48,7 +48,7 @@ from rayinfra_kuberay.store.kubernetes_store import KubernetesStore
 from rayinfra_kuberay.store.objects import RECORD_KINDS, dig, with_marks
 from rayinfra_kuberay.surveyor import NamespaceSurveyor
 from rayinfra_kuberay.tunnel import ask_through_tunnel, serve_tunnel, tunnel
-from rayinfra_kuberay.watching import Mirror, follow
+from rayinfra_kuberay.watching import Key, Mirror, follow
 
 _SCHEMA_SECONDS = 30
 _WHO_AM_I = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
@@ -81,8 +81,9 @@ class KubeRayBackend(KubernetesStore):
             "events", obstacles.claim_key, fieldSelector=obstacles.CLAIM_EVENTS
         )
 
-    def _mirror(self, plural: str, key: Callable[[Object], str | None], **query: str) -> Mirror:
-        return Mirror(self._client, self.api, f"{self.core}/{plural}", key, self._closed, **query)
+    def _mirror(self, plural: str, key: Key, **query: str) -> Mirror:
+        watch = partial(follow, self._client, self.api, f"{self.core}/{plural}")
+        return Mirror(lambda on_change: watch(on_change, self._closed, **query), key)
 
     @cached_property
     def dialect(self) -> KubeRayDialect:
@@ -193,7 +194,7 @@ class KubeRayBackend(KubernetesStore):
                 "the reaper starts jobs that are handed over, but this stack has "
                 "KubeRay(reaper=False). Remove that, or have an apply wait for its jobs."
             )
-        starts.authorize(self)
+        grants.authorize_starts(self)
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(self.try_out, rendered))
 
@@ -218,7 +219,7 @@ class KubeRayBackend(KubernetesStore):
         return {**rendered.body, "spec": spec}
 
     def grant_templates(self) -> None:
-        starts.grant(self)
+        grants.grant_starts(self)
 
     def count_workers(self, cluster: Live, groups: Collection[str]) -> int:
         return len(self.workers(cluster, groups))

@@ -199,11 +199,8 @@ def _default(kind: str, path: Path, live: Body) -> Any:
         return "None"
     if kind in (CLUSTER, JOB) or path[-1] == "protocol":
         return _DEFAULTS.get(path[-1])
-    if (
-        live.get("kind") in ("Pod", "Job")
-        and path[-2:-1] == ("spec",)
-        and path[-1] in _POD_DEFAULTS
-    ):
+    in_pod = live.get("kind") in ("Pod", "Job") and path[-2:-1] == ("spec",)
+    if in_pod and path[-1] in _POD_DEFAULTS:
         return _POD_DEFAULTS[path[-1]]
     return _MANIFEST_DEFAULTS.get((live.get("kind", ""), *path))
 

@@ -15,6 +15,7 @@ from rayinfra_kuberay.store.causes import (
     SUBMITTER,
     SUBMITTER_LABEL,
     latest,
+    pending_names,
     pod_problems,
     role_of,
     seen_at,
@@ -51,9 +52,8 @@ def find(
 ) -> list[Obstacle]:
     is_job = live.kind == JOB
     cluster = live.job.cluster if is_job else live.name
-    own_pods = pods.get(f"cluster/{cluster}") + (
-        pods.get(f"submitter/{live.name}") if is_job else []
-    )
+    own_pods = pods.get(f"cluster/{cluster}")
+    own_pods += pods.get(f"submitter/{live.name}") if is_job else []
     found = [Obstacle(message) for pod in own_pods for message in pod_problems(pod)]
     found += _unbound_claims(own_pods, claim_events)
     for pod in own_pods if is_job and not live.reported.state.finished else ():
@@ -63,10 +63,8 @@ def find(
             unnoticed = now - parse_time(ended["finishedAt"]) > _NOTICE_SECONDS
             found.append(Obstacle(ended["message"], fatal=unnoticed))
     if not is_job or live.job.state is not JobState.RUNNING:
-        pending = [
-            p["metadata"]["name"] for p in own_pods if dig(p, "status", "phase") == "Pending"
-        ]
-        events = [event for name in {live.name, cluster, *pending} for event in warnings.get(name)]
+        names = {live.name, cluster, *pending_names(own_pods)}
+        events = [event for name in names for event in warnings.get(name)]
         found += [obstacle for event in latest(events) for obstacle in _warning(event, live, now)]
     found += rollouts.refusals(live, warnings.get(live.name))
     found += map(Obstacle, not_taken_up(live, now, explained=bool(found)))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +15,7 @@ if TYPE_CHECKING:
     from rayinfra_kuberay.importing.stack_file import StackFile
 
 _namespace = checks.matching(
-    re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"),
-    "at most 63 lower-case letters, digits and '-'",
+    "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "at most 63 lower-case letters, digits and '-'"
 )
 
 
@@ -97,6 +95,6 @@ class KubeRay(Declared):
 
     def roles(self, objects: Mapping[str, Collection[str]] | None = None) -> Sequence[Body]:
         """The least that planning and applying need, also for these names of objects by kind."""
-        from rayinfra_kuberay.stack_roles import stack_roles
+        from rayinfra_kuberay.rbac import stack_roles
 
         return stack_roles(self.namespace, objects or {})

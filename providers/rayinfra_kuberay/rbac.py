@@ -2,10 +2,22 @@
 
 from __future__ import annotations
 
-from rayinfra_kuberay.store.api import Object
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+
+from rayinfra.provider import SCHEDULE, SECRET_KIND
+from rayinfra_kuberay.store.api import Object, plural_of
 
 RBAC = "rbac.authorization.k8s.io"
 PLAN_ROLE, APPLY_ROLE = "rayinfra-plan", "rayinfra-apply"
+# Roles are printed with no server to ask, so these are the common ones.
+_WITHOUT_NAMESPACE = {
+    *("Namespace", "Node", "PersistentVolume", "StorageClass", "PriorityClass", "RuntimeClass"),
+    *("CustomResourceDefinition", "IngressClass", "GatewayClass", "ResourceFlavor"),
+    *("WorkloadPriorityClass", "ValidatingAdmissionPolicy", "ValidatingAdmissionPolicyBinding"),
+    *("MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"),
+}
+_EVERYWHERE = "*"
 
 
 def rule(group: str, resources: str, verbs: str) -> Object:
@@ -78,5 +90,37 @@ _APPLY_RULES = [
 ]
 
 
-def user_roles() -> list[Object]:
-    return [role(PLAN_ROLE, _PLAN_RULES), role(APPLY_ROLE, _APPLY_RULES)]
+def stack_roles(namespace: str | None, objects: Mapping[str, Collection[str]]) -> list[Object]:
+    """Those of every stack, with rules for `objects`: the names of what it writes, by kind."""
+    rules: dict[tuple[str, str], list[Object]] = defaultdict(list)
+    rules[namespace or "", PLAN_ROLE] += _PLAN_RULES
+    rules[namespace or "", APPLY_ROLE] += _APPLY_RULES
+    for kind, names in sorted(objects.items()):
+        typed, _, elsewhere = kind.partition("@")
+        if "/" not in typed or typed == SCHEDULE:
+            continue
+        name = typed.rpartition("/")[2]
+        everywhere = name in _WITHOUT_NAMESPACE or name.startswith("Cluster")
+        for holder, needed in _rules(typed, names):
+            held = rules[_EVERYWHERE if everywhere else elsewhere or namespace or "", holder]
+            held += [needed] * (needed not in held)
+    return [_placed(role(name, held), place) for (place, name), held in rules.items()]
+
+
+def _rules(kind: str, names: Collection[str]) -> Iterator[tuple[str, Object]]:
+    version, _, name = kind.rpartition("/")
+    group, plural = version.rpartition("/")[0], plural_of(name)
+    if kind == SECRET_KIND:
+        own = {"resourceNames": sorted(names)}
+        yield PLAN_ROLE, {**rule(group, plural, "get"), **own}
+        yield APPLY_ROLE, {**rule(group, plural, "get update patch delete"), **own}
+        yield APPLY_ROLE, rule(group, plural, "create")
+    else:
+        yield PLAN_ROLE, rule(group, plural, "list")
+        yield APPLY_ROLE, rule(group, plural, "get list create update patch delete")
+
+
+def _placed(body: Object, place: str) -> Object:
+    if place == _EVERYWHERE:
+        return {**body, "kind": "ClusterRole"}
+    return {**body, "metadata": {**body["metadata"], **({"namespace": place} if place else {})}}

@@ -12,6 +12,7 @@ from rayinfra_kuberay.client import Client
 from rayinfra_kuberay.store.api import Api, Expired, Object, Unavailable, slim, watch_path
 
 OnChange = Callable[[Sequence[Object], Sequence[Object]], None]
+Key = Callable[[Object], str | None]
 
 _WATCH_SECONDS = 240
 _OUTAGE_SECONDS = 300
@@ -68,15 +69,7 @@ def _deliver(event: Object, known: dict[str, Object], on_change: OnChange) -> st
 class Mirror:
     """A copy of a list, grouped by `key`. Its watch starts at the first look."""
 
-    def __init__(
-        self,
-        client: Client,
-        api: Api,
-        path: str,
-        key: Callable[[Object], str | None],
-        stop: threading.Event,
-        **query: str,
-    ) -> None:
+    def __init__(self, follow: Callable[[OnChange], None], key: Key) -> None:
         self._key = key
         self._groups: dict[str, dict[str, Object]] = {}
         self._lock = threading.Lock()
@@ -84,7 +77,7 @@ class Mirror:
 
         def run() -> None:
             try:
-                follow(client, api, path, self._update, stop, **query)
+                follow(self._update)
             except ProviderError as error:
                 self.error = str(error)
 

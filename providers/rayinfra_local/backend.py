@@ -71,7 +71,8 @@ class LocalBackend(LocalStore):
                 self.folder.make()
                 self.folder.volume(rendered.name).mkdir(parents=True, exist_ok=True)
         body = copy.deepcopy(dict(rendered.body))
-        return self._create(rendered.kind, rendered.name, body, marks, environment.capture())
+        row = Row(rendered.kind, rendered.name, marks=dict(marks), body=body)
+        return self._create(row, environment.capture())
 
     def check_handing_over(self, rendered: Sequence[Rendered]) -> None:
         """The dialect has refused all that this machine would."""

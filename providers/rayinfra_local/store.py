@@ -52,7 +52,7 @@ class LocalStore:
         return to_live(row) if row else None
 
     def create_record(self, kind: str, name: str, marks: Mapping[str, str]) -> Live:
-        return self._create(kind, name, {}, marks, {})
+        return self._create(Row(kind, name, marks=dict(marks)), {})
 
     def waiting(self, stack: str | None = None) -> Sequence[Live]:
         return [to_live(row) for row in self.database.marked(RECORD, WAITING, stack)]
@@ -74,25 +74,17 @@ class LocalStore:
         env: Mapping[str, str] | None = None,
     ) -> Live:
         body = filled(template["body"], cluster, env or {})
-        return self._create(kind, name, body, marks, template["caller"])
+        return self._create(Row(kind, name, marks=dict(marks), body=body), template["caller"])
 
-    def _create(
-        self,
-        kind: str,
-        name: str,
-        body: dict[str, Any],
-        marks: Mapping[str, str],
-        caller: Mapping[str, Any],
-    ) -> Live:
+    def _create(self, row: Row, caller: Mapping[str, Any]) -> Live:
         """`caller` has the Python and the environment that a cluster or a job inherits."""
-        row = Row(kind, name, marks=dict(marks), body=body)
         if row.kind == JOB:
             self._create_job(row, caller)
         elif row.kind == CLUSTER:
             insert_cluster(self.database, row, caller)
         else:
-            self.database.insert(row, caller if kind == SERVICE else None)
-        self._needs_supervisor(WAITING if WAITING in marks else kind)
+            self.database.insert(row, caller if row.kind == SERVICE else None)
+        self._needs_supervisor(WAITING if WAITING in row.marks else row.kind)
         return to_live(row)
 
     def _create_job(self, job: Row, caller: Mapping[str, Any]) -> None:

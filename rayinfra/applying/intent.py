@@ -15,9 +15,15 @@ from rayinfra.applying.lock import StackLock
 from rayinfra.applying.results import LockError, Overtaken
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import ProviderError
-from rayinfra.lifecycle.live import DATA, LOCK, STAMP, Live
-from rayinfra.lifecycle.stamps import Stamp, digest, to_json
-from rayinfra.lifecycle.store import Store, gone_is_conflict, put_record, retry_conflicts
+from rayinfra.lifecycle.live import DATA, LOCK, Live
+from rayinfra.lifecycle.stamps import Stamp, digest
+from rayinfra.lifecycle.store import (
+    Store,
+    gone_is_conflict,
+    put_record,
+    record_marks,
+    retry_conflicts,
+)
 from rayinfra.planning.changes import REMOVES, Planned
 from rayinfra.planning.context import Context
 from rayinfra.planning.plan import Basis
@@ -128,10 +134,7 @@ class Intent:
 
     def _write(self, record: Live | None, data: dict[str, Any]) -> None:
         name = intent_name(self._stack)
-        marks = {
-            STAMP: Stamp(self._stack, LOCK, LOCK, name).encode(),
-            DATA: to_json({"format": INTENT_FORMAT, **data}),
-        }
+        marks = record_marks(Stamp(self._stack, LOCK, LOCK, name), INTENT_FORMAT, **data)
         if record and not data["applies"]:
             with gone_is_conflict():
                 self._store.delete(record)

@@ -13,9 +13,9 @@ from rayinfra.applying import holders
 from rayinfra.applying.results import Detached, LockError
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.errors import Conflict, ProviderError
-from rayinfra.lifecycle.live import DATA, LOCK, STAMP, Live
-from rayinfra.lifecycle.stamps import Stamp, to_json
-from rayinfra.lifecycle.store import Store, put_record
+from rayinfra.lifecycle.live import DATA, LOCK, Live
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.store import Store, put_record, record_marks
 
 LOCK_FORMAT = 1
 LEASE_SECONDS = 30
@@ -113,12 +113,8 @@ class StackLock:
             self.takes += bool(foreign or not lock)
             if foreign and holder["expires"] > now and not holders.is_dead(holder):
                 return holder
-            marks = {
-                STAMP: Stamp(self._stack, LOCK, LOCK, name).encode(),
-                DATA: to_json(
-                    {"format": LOCK_FORMAT, **self.holder, "expires": now + LEASE_SECONDS}
-                ),
-            }
+            stamp = Stamp(self._stack, LOCK, LOCK, name)
+            marks = record_marks(stamp, LOCK_FORMAT, **self.holder, expires=now + LEASE_SECONDS)
             with contextlib.suppress(Conflict):
                 self._stored = True
                 self._held = put_record(self._store, LOCK, name, lock, marks)

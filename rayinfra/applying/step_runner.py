@@ -114,9 +114,8 @@ class StepRunner:
         events, change = self._events, self._changes[phase.position]
         if events.interrupted.is_set():
             return Ending.NOT_STARTED
-        action = (
-            Action.DELETE if phase.tears_down and change.action is Action.REPLACE else change.action
-        )
+        clears_the_way = phase.tears_down and change.action is Action.REPLACE
+        action = Action.DELETE if clears_the_way else change.action
         starting, done = _WORDS[action]
         kind, began = self._steps[type(change)], time.monotonic()
         runs = change.is_run and not phase.tears_down and (action in CREATES or change.wait)
@@ -129,11 +128,8 @@ class StepRunner:
                 with step.writing():
                     pass  # it may have been overtaken, and not all that a step does takes the lock
             if not quiet:
-                events.emit(
-                    EventKind.STARTED,
-                    change.address,
-                    "submitting" if runs and action in CREATES else starting,
-                )
+                said = "submitting" if runs and action in CREATES else starting
+                events.emit(EventKind.STARTED, change.address, said)
             (kind.tear_down if phase.tears_down else kind.build)(step, change)
             state = self._results[change.address].state if runs else JobState.SUCCEEDED
             if not state.finished:
@@ -159,7 +155,7 @@ class StepRunner:
         for phase in sorted(endings, key=lambda phase: (not phase.tears_down, phase.position)):
             change, ending = self._changes[phase.position], endings[phase]
             address, error = change.address, self._errors.get(change.address)
-            known = self._results.get(address)
+            known, changes = self._results.get(address), change.action is not Action.NO_OP
             result = known or ResourceResult(address, JobState.SUCCEEDED, change.name)
             if error:
                 job = error.job if isinstance(error, StepFailed) else None
@@ -167,9 +163,7 @@ class StepRunner:
                 result = job or evolve(result, state=state, message=_explain(error))
             elif ending is Ending.UNFINISHED and not (known and change.is_run):
                 result = evolve(result, state=JobState.PENDING)
-            elif (
-                ending in (Ending.SKIPPED, Ending.NOT_STARTED) and change.action is not Action.NO_OP
-            ):
+            elif changes and ending in (Ending.SKIPPED, Ending.NOT_STARTED):
                 skipped = ending is Ending.SKIPPED
                 result = evolve(result, state=JobState.SKIPPED if skipped else JobState.NOT_STARTED)
             elif ending is Ending.SKIPPED and result.state is JobState.WAITING:
@@ -177,10 +171,8 @@ class StepRunner:
             elif known is None and change.action is Action.DELETE:
                 result = evolve(result, message="it was removed")
             elif known is None and self._is_left_to_users(phase):
-                detached = self._step.settings.detach
-                result = evolve(
-                    result, state=JobState.WAITING if detached else JobState.NOT_STARTED
-                )
+                left = JobState.WAITING if self._step.settings.detach else JobState.NOT_STARTED
+                result = evolve(result, state=left)
             results[address] = evolve(result, message=events.mask(result.message))
         for address, result in results.items():
             if result.state is JobState.SKIPPED and address not in self._errors:

@@ -54,11 +54,8 @@ def hold(step: Step, graph: Graph, resource: Resource) -> Live:
     # Someone else's cluster is written to only if a sweep could take it.
     if stamp and (stamp.stack == step.stack or stamp.expires):
         found = step.holds.take(Ticket(found.name, purpose, session=True)) or found
-    return (
-        found
-        if found.cluster.provisioned and not found.cluster.asleep
-        else until_ready(step, found)
-    )
+    ready = found.cluster.provisioned and not found.cluster.asleep
+    return found if ready else until_ready(step, found)
 
 
 def find(backend: Backend, stack: str, resource: Resource, or_asleep: bool = False) -> Live:

@@ -14,7 +14,7 @@ from rayinfra.applying.step import Step
 from rayinfra.applying.step_runner import Steps
 from rayinfra.kinds.job import handing_over, inputs, submitting
 from rayinfra.kinds.job.changes import KeptRun, NewRun, RunChange
-from rayinfra.kinds.job.detaching import is_unfinished
+from rayinfra.kinds.job.overtaking import is_unfinished
 from rayinfra.kinds.job.waiting import job_result
 from rayinfra.kinds.table import STEPS
 from rayinfra.lifecycle import reserving

@@ -52,9 +52,8 @@ def list_all(backend: Backend) -> Listing:
     unasked: dict[str, list[str]] = defaultdict(list)
     for name, seen in found.activities.items():
         if seen.forbidden:
-            unasked[_SILENT if seen.forbidden == _SILENT else "asking Ray is forbidden"].append(
-                name
-            )
+            why = _SILENT if seen.forbidden == _SILENT else "asking Ray is forbidden"
+            unasked[why].append(name)
     warnings += [
         f"What runs on {amounts.listing(sorted(names))} is not known: {why}."
         for why, names in unasked.items()

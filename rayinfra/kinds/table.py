@@ -13,7 +13,7 @@ from rayinfra.kinds.cluster import status as cluster_status
 from rayinfra.kinds.cluster import steps as cluster_steps
 from rayinfra.kinds.existing_cluster import planning as existing
 from rayinfra.kinds.existing_cluster import status as existing_status
-from rayinfra.kinds.job import detaching, submitting
+from rayinfra.kinds.job import overtaking, submitting
 from rayinfra.kinds.job import planning as job
 from rayinfra.kinds.job import status as job_status
 from rayinfra.kinds.job import steps as job_steps
@@ -159,7 +159,7 @@ STEPS = [
 REVIEWS = (
     busy_check.with_activity,
     in_use.with_users,
-    detaching.with_waiting_runs,
+    overtaking.with_waiting_runs,
     schedule.with_running_ticks,
     reaper.with_reaper,
     unread.with_unread,

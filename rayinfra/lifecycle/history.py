@@ -10,9 +10,15 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from rayinfra.lifecycle.errors import Forbidden
-from rayinfra.lifecycle.live import DATA, HISTORY, STAMP, JobState, Live, reading
-from rayinfra.lifecycle.stamps import Stamp, digest, to_json
-from rayinfra.lifecycle.store import Store, put_record, retry_conflicts, write_if_there
+from rayinfra.lifecycle.live import DATA, HISTORY, JobState, Live, reading
+from rayinfra.lifecycle.stamps import Stamp, digest
+from rayinfra.lifecycle.store import (
+    Store,
+    put_record,
+    record_marks,
+    retry_conflicts,
+    write_if_there,
+)
 
 HISTORY_FORMAT = 1
 RUNS_KEPT = 10
@@ -85,10 +91,8 @@ def edit(
         after = change(before)
         if after == before:
             return
-        marks = {
-            STAMP: Stamp(owner.stack, owner.address, HISTORY, name).encode(),
-            DATA: to_json({"format": HISTORY_FORMAT, "entries": list(map(compact, after))}),
-        }
+        stamp = Stamp(owner.stack, owner.address, HISTORY, name)
+        marks = record_marks(stamp, HISTORY_FORMAT, entries=list(map(compact, after)))
         put_record(store, HISTORY, name, history, marks)
 
     retry_conflicts(attempt)

@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 from typing import Any, Protocol, TypeVar
 
 from rayinfra.lifecycle.errors import Conflict, Gone
-from rayinfra.lifecycle.live import Live
+from rayinfra.lifecycle.live import DATA, STAMP, Live
+from rayinfra.lifecycle.stamps import Stamp, to_json
 
 T = TypeVar("T")
 
@@ -140,3 +141,7 @@ def put_record(
     """Set marks on `record` as it was read, or create it. `Conflict` if that is out of date."""
     with gone_is_conflict():
         return store.annotate(record, marks) if record else store.create_record(kind, name, marks)
+
+
+def record_marks(stamp: Stamp, format: int, **data: Any) -> dict[str, str]:
+    return {STAMP: stamp.encode(), DATA: to_json({"format": format, **data})}

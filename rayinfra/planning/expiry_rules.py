@@ -9,17 +9,13 @@ from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, S
 from rayinfra.protocols import TIMEOUT, Rendered
 
 KEPT = "kept until destroyed"
-_TARGETS = {WORKERS: "its workers", OWN_CLUSTER: "its cluster", JOB_ITSELF: "the job"}
+TARGET_WORDS = {WORKERS: "its workers", OWN_CLUSTER: "its cluster", JOB_ITSELF: "the job"}
 SIDES = ("on_success", "on_failure")
-
-
-def describe_target(stage: Stage) -> str:
-    return _TARGETS[stage.target]
 
 
 def describe_stage(stage: Stage) -> str:
     when = f"after {format_duration(stage.after)}" if stage.after else "at once"
-    return f"delete {describe_target(stage)} {when}"
+    return f"delete {TARGET_WORDS[stage.target]} {when}"
 
 
 def describe_stages(stages: Sequence[Stage]) -> str:

@@ -8,8 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from rayinfra.capacity.amounts import listing
+from rayinfra.capacity.demand import requested
 from rayinfra.capacity.usage import Part
-from rayinfra.planning import like_changes, totals
+from rayinfra.planning import totals
 from rayinfra.planning.assessment import Assessment, by_address
 from rayinfra.planning.changes import Action, Planned
 from rayinfra.planning.field_lines import Styled, field_lines, short
@@ -28,6 +29,7 @@ _LOOKS = {
     Action.RELEASE: ("<", "cyan", "will release"),
     Action.NO_OP: ("", "", ""),
 }
+_MOST_UNFOLDED = 20
 
 
 class Line(NamedTuple):
@@ -64,7 +66,7 @@ def page(
     changes = [change for change in assessment.changes if change.action is not Action.NO_OP]
     parts = by_address(assessment.changed.after if assessment.room.prices else ())
     blocks = []
-    for group in like_changes.folded(changes, assessment) if fold else ([c] for c in changes):
+    for group in _folded(changes, assessment) if fold else ([c] for c in changes):
         found: list[Styled] = []
         for change in group[:_EXAMPLES]:
             found += [*_change(change, _price(change, parts[change.address], assessment)), ("", "")]
@@ -119,7 +121,7 @@ def _others(group: Sequence[Planned]) -> Iterator[Styled]:
     if not others:
         return
     symbol, colour, _ = _LOOKS[group[0].action]
-    differing = like_changes.differences(group)
+    differing = _differences(group)
     but = f", but for {listing(differing)}" if differing else ""
     yield f"{symbol:>3} {len(others)} more like these{but}:", colour
     names = listing((change.address for change in others), _MOST_NAMED)
@@ -127,3 +129,38 @@ def _others(group: Sequence[Planned]) -> Iterator[Styled]:
         yield f"      {line}", ""
     yield "      # `plan --verbose` shows each of them", "dim"
     yield "", ""
+
+
+def _folded(changes: Sequence[Planned], assessment: Assessment) -> list[list[Planned]]:
+    """In order, each change alone, or at the first of many like ones, all of those."""
+    if len(changes) <= _MOST_UNFOLDED:
+        return [[change] for change in changes]
+    parts = by_address(assessment.changed.after)
+    groups: dict[str, list[Planned]] = {}
+    keys = []
+    for change in changes:
+        demands = [part.demand for part in parts[change.address]]
+        keys.append(repr([_likeness(change), requested(demands), requested(demands, "most")]))
+        groups.setdefault(keys[-1], []).append(change)
+    return [
+        group if len(group) > _MOST_UNFOLDED else [change]
+        for change, key in zip(changes, keys, strict=True)
+        if len(group := groups[key]) <= _MOST_UNFOLDED or change is group[0]
+    ]
+
+
+def _likeness(change: Planned) -> object:
+    """Only texts may differ. A number, a size, a warning or running work sets a change apart."""
+    fields = [
+        (f.name, f.effect, [isinstance(value, str) or value for value in (f.before, f.after)])
+        for f in change.fields
+    ]
+    kind, busy = change.address.partition(".")[0], change.busy and change.address
+    texts = change.reason, change.rules, change.notes
+    return [kind, change.action, fields, list(change.summary), texts, busy]
+
+
+def _differences(group: Sequence[Planned]) -> list[str]:
+    """The names of the values that are not the same in all."""
+    first, *others = ({**c.summary, **{f.name: f for f in c.fields}} for c in group)
+    return [name for name, value in first.items() if any(each[name] != value for each in others)]

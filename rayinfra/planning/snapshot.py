@@ -9,7 +9,8 @@ from attrs import field, frozen
 
 from rayinfra.lifecycle.errors import PlanError
 from rayinfra.lifecycle.live import BUNDLE, DATA, RECORD, STAMP, Live
-from rayinfra.lifecycle.stamps import Stamp, to_json
+from rayinfra.lifecycle.stamps import Stamp
+from rayinfra.lifecycle.store import record_marks
 
 INVENTORY_FORMAT = 1
 INVENTORY_ADDRESS = "stack"
@@ -45,10 +46,8 @@ def is_inventoried(kind: str) -> bool:
 
 
 def inventory_marks(stack: str, kinds: Iterable[str]) -> dict[str, str]:
-    return {
-        STAMP: Stamp(stack, INVENTORY_ADDRESS, RECORD, inventory_name(stack)).encode(),
-        DATA: to_json({"format": INVENTORY_FORMAT, "kinds": sorted(kinds)}),
-    }
+    stamp = Stamp(stack, INVENTORY_ADDRESS, RECORD, inventory_name(stack))
+    return record_marks(stamp, INVENTORY_FORMAT, kinds=sorted(kinds))
 
 
 def inventory_kinds(inventory: Live | None) -> set[str]:

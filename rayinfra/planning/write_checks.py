@@ -42,13 +42,9 @@ def _require_key(context: Context, name: str, key: str, use: str) -> None:
         return
     elsewhere = context.dialect.render_manifest(secret).kind != SECRET_KIND
     declared = secret_values(secret.body)
+    unread = (SECRET_KIND, name) in context.snapshot.unread
     # One that is declared with no key at all is there for a controller to fill.
-    if (
-        elsewhere
-        or not declared
-        or key in declared
-        or (SECRET_KIND, name) in context.snapshot.unread
-    ):
+    if elsewhere or unread or not declared or key in declared:
         return
     live = context.snapshot.find(SECRET_KIND, name)
     stamped = (live.stamp.fields.get("data") or ()) if live and live.stamp else ()

@@ -20,7 +20,6 @@ from rayinfra.resources.units import amount, seconds
 
 Check = Callable[[Any], Any]
 
-_NAME = re.compile(r"[a-z]([-a-z0-9]*[a-z0-9])?")
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _SUBDOMAIN = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 RESERVED_PREFIX = "rayinfra.io/"
@@ -73,9 +72,11 @@ def text(value: Any) -> str:
     return value
 
 
-def matching(pattern: re.Pattern[str], expected: str) -> Check:
+def matching(pattern: str | re.Pattern[str], expected: str) -> Check:
+    compiled = re.compile(pattern)
+
     def rule(value: Any) -> str:
-        if not pattern.fullmatch(text(value)):
+        if not compiled.fullmatch(text(value)):
             raise ValueError(f"{value!r} is not valid. Use {expected}.")
         return str(value)
 
@@ -83,18 +84,18 @@ def matching(pattern: re.Pattern[str], expected: str) -> Check:
 
 
 def one_of(*words: str) -> Check:
-    return matching(re.compile("|".join(words)), f"one of {', '.join(words)}")
+    return matching("|".join(words), f"one of {', '.join(words)}")
 
 
 def name(limit: int) -> Check:
     return matching(
-        re.compile(rf"(?=.{{1,{limit}}}\Z){_NAME.pattern}"),
+        rf"(?=.{{1,{limit}}}\Z)[a-z]([-a-z0-9]*[a-z0-9])?",
         f"at most {limit} lower-case letters, digits and '-', starting with a letter and not "
         "ending with '-'",
     )
 
 
-word = matching(re.compile(r"\S+"), "text with no spaces")
+word = matching(r"\S+", "text with no spaces")
 subdomain = matching(_SUBDOMAIN, "at most 253 lower-case letters, digits, '-' and '.'")
 label_value = matching(
     _LABEL_VALUE, "at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"

@@ -27,7 +27,7 @@ _SPEC_CHECKS: dict[str, checks.Check] = {
     "env": env_map,
     "image_pull_secrets": checks.sequence(checks.subdomain),
     "autoscaling": optional(checks.flag),
-    "auth": optional(checks.matching(re.compile("token|disabled"), '"token" or "disabled"')),
+    "auth": optional(checks.matching("token|disabled", '"token" or "disabled"')),
     "overrides": checks.document,
     "volumes": volume_list,
 }

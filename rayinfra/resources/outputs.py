@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -20,7 +19,7 @@ from rayinfra.resources.base import Resource, address_of
 UNKNOWN = "(known after apply)"
 _PROGRAM_VARIABLE = "RAYINFRA_COLLECT"
 
-_key = checks.matching(re.compile(r"[-.\w]{1,63}"), "at most 63 letters, digits, '-', '_' and '.'")
+_key = checks.matching(r"[-.\w]{1,63}", "at most 63 letters, digits, '-', '_' and '.'")
 
 
 @frozen

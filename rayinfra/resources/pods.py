@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -65,8 +64,8 @@ def _memory(value: Any) -> Any:
     return value
 
 
-_secret_key = checks.matching(re.compile(r"[-.\w]+", re.ASCII), "letters, digits, '-', '_' and '.'")
-env_name = checks.matching(re.compile(r"[-.A-Za-z_][-.\w]*", re.ASCII), "letters, digits and '_'")
+_secret_key = checks.matching(r"(?a)[-.\w]+", "letters, digits, '-', '_' and '.'")
+env_name = checks.matching(r"(?a)[-.A-Za-z_][-.\w]*", "letters, digits and '_'")
 env_map = checks.mapping(env_name, env_value)
 _amounts = checks.mapping(checks.qualified_name, optional(checks.quantity))
 _POD_CHECKS: dict[str, checks.Check] = {
@@ -87,19 +86,17 @@ _POD_CHECKS: dict[str, checks.Check] = {
 _NODE_CHECKS: dict[str, checks.Check] = {
     **_POD_CHECKS,
     "ray_start_params": checks.mapping(
-        checks.matching(
-            re.compile(r"[a-z][-a-z0-9]*"), 'an option of `ray start`, like "num-cpus"'
-        ),
+        checks.matching("[a-z][-a-z0-9]*", 'an option of `ray start`, like "num-cpus"'),
         _start_param,
     ),
     "ray_resources": checks.mapping(
-        checks.matching(re.compile(r"[-\w.:/]+"), "letters, digits and '-_.:/'"), _resource_count
+        checks.matching(r"[-\w.:/]+", "letters, digits and '-_.:/'"), _resource_count
     ),
     "overrides": checks.document,
 }
 _GROUP_CHECKS: dict[str, checks.Check] = {
     "name": checks.matching(
-        re.compile(r"[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?"),
+        "[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?",
         "at most 63 letters, digits and '-', with a letter or digit at each end",
     ),
     "replicas": optional(checks.count()),

@@ -90,7 +90,7 @@ _SCHEDULE_CHECKS: dict[str, checks.Check] = {
     "cron": _cron,
     "jobs": _jobs,
     "timezone": _timezone,
-    "overlap": checks.matching(re.compile("skip|allow"), '"skip" or "allow"'),
+    "overlap": checks.matching("skip|allow", '"skip" or "allow"'),
     "catch_up": checks.duration,
     "paused": checks.flag,
     "keep": _keep,

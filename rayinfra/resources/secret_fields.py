@@ -8,17 +8,13 @@ from rayinfra.resources.manifests import SECRET_KIND
 
 # Whole documents in one text. The last is a copy of an object that was adopted from kubectl.
 DOCUMENTS = ("runtimeEnvYAML", "serveConfigV2", "kubectl.kubernetes.io/last-applied-configuration")
-_HOLDERS = frozenset((*DOCUMENTS, "env_vars", "runtime_env"))
+_VARIABLES = ("env_vars", "runtime_env")
+_HOLDERS = frozenset((*DOCUMENTS, *_VARIABLES))
 # In these, "env" is a key that the user chose, as in the label env=prod.
-_FREE_KEYS = (
-    "labels",
-    "annotations",
-    "matchLabels",
-    "selector",
-    "nodeSelector",
-    "node_selector",
-    "data",
-)
+_FREE_KEYS = {
+    *("labels", "annotations", "data"),
+    *("matchLabels", "selector", "nodeSelector", "node_selector"),
+}
 
 
 def is_secret(kind: str, path: Sequence[str]) -> bool:
@@ -34,3 +30,8 @@ def is_secret(kind: str, path: Sequence[str]) -> bool:
         is_variable_name = tuple(path[place + 2 :]) == ("name",)
         return not is_variable_name and (place == 0 or path[place - 1] not in _FREE_KEYS)
     return "password" in path[-1].lower() or any(key.lower().endswith("password") for key in path)
+
+
+def is_secret_in_serve(path: Sequence[str]) -> bool:
+    """Below an application, the keys are the user's own, so no form of `env` can be relied on."""
+    return any(key in (*_VARIABLES, "env") or "password" in key.lower() for key in path)

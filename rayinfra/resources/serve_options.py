@@ -23,10 +23,7 @@ def _options(**known: Check) -> Check:
     def rule(value: Any) -> dict[str, Any]:
         given: dict[str, Any] = checks.mapping(key, checks.data)(value)
         for name, item in given.items():
-            try:
-                optional(known[name])(item)
-            except ValueError as error:
-                raise ValueError(f"{name}: {error}") from None
+            checks.mapping(key, optional(known[name]))({name: item})
         return given
 
     return rule

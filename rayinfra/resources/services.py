@@ -50,15 +50,13 @@ def _argument(value: Any) -> Any:
     return value if isinstance(value, Output) else checks.data(value)
 
 
+_route = checks.matching(
+    r"/|/[^{}\s]*[^{}\s/]", 'a path like "/v1/chat", with no wildcard and no "/" at its end'
+)
 _APPLICATION_CHECKS: dict[str, checks.Check] = {
     "import_path": _import_path,
     "name": checks.word,
-    "route_prefix": optional(
-        checks.matching(
-            re.compile(r"/|/[^{}\s]*[^{}\s/]"),
-            'a path like "/v1/chat", with no wildcard and no "/" at its end',
-        )
-    ),
+    "route_prefix": optional(_route),
     "args": checks.mapping(checks.text, _argument),
     "runtime_env": runtime_envs.document,
     "deployments": checks.mapping(checks.text, serve_options.deployment_options),
@@ -101,7 +99,7 @@ _SERVICE_CHECKS: dict[str, checks.Check] = {
     "excludes": checks.sequence(checks.text),
     "py_modules": checks.sequence(runtime_envs.local_module),
     "env": env_with_outputs,
-    "rollout": checks.matching(re.compile("blue_green|in_place"), '"blue_green" or "in_place"'),
+    "rollout": checks.matching("blue_green|in_place", '"blue_green" or "in_place"'),
     "start_timeout": optional(checks.positive_duration),
     "serve_options": serve_options.top_level_options,
     "overrides": checks.document,

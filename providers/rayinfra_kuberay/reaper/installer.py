@@ -20,7 +20,7 @@ from rayinfra.provider import (
 )
 from rayinfra_kuberay.permissions import granted_by, require
 from rayinfra_kuberay.rbac import RBAC, REAPER_RULES, STARTS, role, rule
-from rayinfra_kuberay.reaper import manifests, starts
+from rayinfra_kuberay.reaper import grants, manifests
 from rayinfra_kuberay.reaper.heartbeat import HEARTBEAT
 from rayinfra_kuberay.reaper.installation import (
     INSTALLED_AT,
@@ -33,7 +33,6 @@ from rayinfra_kuberay.reaper.installation import (
     refusals,
 )
 from rayinfra_kuberay.reaper.manifests import NAME, SELECTOR
-from rayinfra_kuberay.reaper.tokens import Tokens
 from rayinfra_kuberay.rendering.merging import merged
 from rayinfra_kuberay.store.api import METADATA_ONLY, Object
 from rayinfra_kuberay.store.causes import pod_problems
@@ -62,7 +61,7 @@ class Installer:
         self, store: KubernetesStore, image: str | None, template: Mapping[str, Any] | None = None
     ) -> None:
         self._store, self._api, self._image, self._template = store, store.api, image, template
-        self._tokens = Tokens(store)
+        self._tokens = grants.Tokens(store)
 
     def _path(self, body: Mapping[str, Any]) -> str:
         return manifests.path(body, self._store.namespace)
@@ -128,7 +127,7 @@ class Installer:
         for part in (*manifests.access(self._store.namespace), manifests.heartbeat()):
             self._ensure(part)
         with contextlib.suppress(Forbidden):  # then whoever hands jobs over next does it
-            starts.restore(self._store)
+            grants.restore_starts(self._store)
         # OpenShift gives each namespace its own range of users, and picks one if the pod does not.
         self._deploy(any_user=self._serves("security.openshift.io/v1"))
         if self._is_refused_its_user():

@@ -70,11 +70,8 @@ def render_job(job: Job, submission: Submission, features: Features, rules: Rule
     else:
         spec["clusterSelector"] = {CLUSTER_LABEL: submission.cluster_name}
 
-    if (
-        kueue.QUEUE_LABEL in job.labels
-        or job.overrides.get("suspend")
-        or not features.deletion_rules
-    ):
+    suspended = kueue.QUEUE_LABEL in job.labels or job.overrides.get("suspend")
+    if suspended or not features.deletion_rules:
         rules = Rules.NONE  # suspending needs the shutdown flag, which excludes rules
     autoscaling = bool(dig(spec, "rayClusterSpec", "enableInTreeAutoscaling"))
     clean_up, stages = deletion_fields(submission, rules, autoscaling)

@@ -11,11 +11,8 @@ from rayinfra_kuberay.rendering.merging import merged, without_empty
 from rayinfra_kuberay.store.api import Object
 from rayinfra_kuberay.store.objects import env_entry
 
-HEAD_CONTAINER, WORKER_CONTAINER, SUBMITTER_CONTAINER = (
-    "ray-head",
-    "ray-worker",
-    "ray-job-submitter",
-)
+HEAD_CONTAINER, WORKER_CONTAINER = "ray-head", "ray-worker"
+SUBMITTER_CONTAINER = "ray-job-submitter"
 AUTH_MODE = "RAY_AUTH_MODE"
 _EXPANDED_DOLLAR = re.compile(r"\$(?=[$(])")
 

@@ -69,10 +69,8 @@ def with_auth_env(template: Object | None, cluster: Mapping[str, Any] | None) ->
     that it manages itself, and from Ray 2.61 that command assumes token mode unless it is told."""
     if cluster is None or dig(cluster, "authOptions", "mode") == TOKEN:
         return template
-    if (
-        auth_of(cluster) != TOKEN
-        and UNKNOWN < ray_release(cluster) < FIRST_RAY_DEFAULTING_TO_TOKENS
-    ):
+    assumes_none = UNKNOWN < ray_release(cluster) < FIRST_RAY_DEFAULTING_TO_TOKENS
+    if assumes_none and auth_of(cluster) != TOKEN:
         return template
     plain = Submitter(requests={"cpu": "500m", "memory": "200Mi"}, cpu=1, memory="1Gi")  # KubeRay's
     group = {"template": template or _template(plain, cluster, {})}

@@ -43,8 +43,7 @@ class Causes:
         ]
         found = [problem for pod in pods for problem in pod_problems(pod)]
         ended_at = live.job.ended_at if is_job and live.job.state.finished else None
-        pending = [p["metadata"]["name"] for p in pods if dig(p, "status", "phase") == "Pending"]
-        names = [re.escape(name) for name in (live.name, cluster, *pending) if name]
+        names = [re.escape(name) for name in (live.name, cluster, *pending_names(pods)) if name]
         reasons: tuple[str, ...] = (*POD_WARNINGS, *OWNER_WARNINGS)
         since = max(live.created_at, self._api.now() - RECENT_SECONDS)
         if ended_at or not pods:
@@ -75,6 +74,10 @@ def _explains(event: Object) -> bool:
     if reason in _OF_PODS_THAT_ARE_GONE:
         return message not in (f"Error: {each}" for each in _PULL_REASONS)
     return bool(reason.startswith((*POD_WARNINGS, *OWNER_WARNINGS)))
+
+
+def pending_names(pods: Iterable[Object]) -> list[str]:
+    return [pod["metadata"]["name"] for pod in pods if dig(pod, "status", "phase") == "Pending"]
 
 
 def seen_at(event: Object) -> float:

@@ -6,7 +6,7 @@ from rayinfra.lifecycle import expiry, stopping
 from rayinfra.lifecycle.clock import format_time
 from rayinfra.lifecycle.live import CLUSTER, JobState
 from rayinfra.lifecycle.records import Outcome, run_of, started_at
-from rayinfra.planning.expiry_rules import describe_target
+from rayinfra.planning.expiry_rules import TARGET_WORDS
 from rayinfra.protocols import Backend
 from rayinfra.resources.jobs import Job
 from rayinfra.status import ResourceStatus, View, is_overdue, when
@@ -21,7 +21,7 @@ def describe(view: View, address: str) -> list[ResourceStatus]:
         dormant = address in view.context.graph.dormant
         return [ResourceStatus(address, JobState.NOT_STARTED)] * (declared and not dormant)
     coming = expiry.outstanding(job, snapshot.find(CLUSTER, job.job.cluster)) if job else []
-    rules = [f"delete {describe_target(stage)} {when(at, now)}" for at, stage in coming]
+    rules = [f"delete {TARGET_WORDS[stage.target]} {when(at, now)}" for at, stage in coming]
     overdue = any(is_overdue(at, now) for at, _ in coming)
     if job and (missed := stopping.missed_deadline(job, now)):
         rules, overdue = [f"{missed}, and has not been stopped"], True

@@ -9,7 +9,7 @@ from attrs import evolve
 
 from rayinfra.kinds.job import planning as job_planning
 from rayinfra.kinds.job.changes import NewRun
-from rayinfra.kinds.job.detaching import unattended_notes
+from rayinfra.kinds.job.overtaking import unattended_notes
 from rayinfra.kinds.schedule import wording
 from rayinfra.kinds.schedule.changes import ScheduleChange, ScheduleRemoval, next_ticks, settings
 from rayinfra.lifecycle.cron import Cron

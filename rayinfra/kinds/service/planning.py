@@ -25,6 +25,7 @@ from rayinfra.kinds.service.edit import (
 )
 from rayinfra.kinds.service.progress import Progress, is_service, looks_healthy
 from rayinfra.kinds.service.rollout import Rollout, Verdict
+from rayinfra.kinds.service.serve_config import Outputs
 from rayinfra.lifecycle import outputs
 from rayinfra.lifecycle.bundles import attachment_marks
 from rayinfra.lifecycle.errors import PlanError
@@ -140,11 +141,7 @@ def with_code(dialect: Dialect, rendered: Rendered, bundle: str, size: int) -> R
 
 
 def render(
-    dialect: Dialect,
-    service: Service,
-    has_code: bool,
-    values: serve_config.Outputs,
-    live: Live | None,
+    dialect: Dialect, service: Service, has_code: bool, values: Outputs, live: Live | None
 ) -> Rendered:
     config = serve_config.config_of(service, has_code, values)
     return services_of(dialect).render(serve_config.with_env_in_nodes(service), config, live)

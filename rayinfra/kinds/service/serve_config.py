@@ -11,6 +11,7 @@ from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.protocols import Body, Path
 from rayinfra.resources.outputs import UNKNOWN, filled
 from rayinfra.resources.pods import SecretRef
+from rayinfra.resources.secret_fields import is_secret_in_serve
 from rayinfra.resources.services import CODE_URI, Application, ServesDefault, Service, applications
 from rayinfra.resources.volumes import VolumePath
 
@@ -21,7 +22,6 @@ Outputs = Mapping[str, Mapping[str, Any] | None]
 # Apply adds it to each config that it changes, and Serve says which one it has.
 CONFIG_ID = "config_id"
 APP, OPTIONS, DEPLOYMENTS = "app", "serve_options", "deployments"
-_SECRET_HOLDERS = ("env", "env_vars", "runtime_env")
 _ABSENT: Any = object()
 
 
@@ -123,7 +123,7 @@ def changes(before: Tree, after: Tree) -> Iterator[tuple[Path, Any, Any]]:
 
 
 def shown(path: Path, value: Any) -> Any:
-    secret = any(key in _SECRET_HOLDERS or "password" in key.lower() for key in path[2:])
+    secret = is_secret_in_serve(path[2:])
     return SENSITIVE if secret and value not in (None, UNKNOWN, CODE_URI) else value
 
 
