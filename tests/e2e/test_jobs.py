@@ -246,6 +246,28 @@ def test_apply_says_when_tasks_ask_for_resources_that_no_group_has(warm):
     assert isinstance(applying.exception(), JobFailedError)
 
 
+def test_tasks_that_only_wait_their_turn_are_not_said_to_lack_a_group(warm):
+    """One job has both kinds, so the word on the one shows that the other has been judged."""
+    code = (
+        "import ray, time; f = ray.remote(lambda: time.sleep(600));"
+        " ray.get([f.remote() for _ in range(40)] + [f.options(num_gpus=9).remote()])"
+    )
+    job = Job("crowded", python(code), warm.existing)
+    stack, events = warm.stack(job), []
+
+    def said(kind, part):
+        return [e.message for e in events if e.kind == kind and part in e.message]
+
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(stack.apply, on_event=events.append)
+        try:
+            wait_for(lambda: said("log", "{'CPU': 1.0}*"), "Ray's complaint")
+            wait_for(lambda: said("waiting", "'GPU': 9.0"), "the reason")
+        finally:
+            stack.cancel(job)
+    assert [m for m in said("waiting", "no group has") if "{'CPU': 1.0}" in m or "{" not in m] == []
+
+
 def test_run_takes_no_lock_and_leaves_nothing(warm, tmp_path):
     (tmp_path / "step.sh").write_text('echo "step $CODE"; exit $CODE\n')
 

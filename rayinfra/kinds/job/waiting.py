@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 import threading
 from collections import deque
 from dataclasses import replace
@@ -12,6 +11,7 @@ from rayinfra.applying.events import EventKind
 from rayinfra.applying.progress_bars import without_ticks
 from rayinfra.applying.results import ResourceResult, StepFailed
 from rayinfra.applying.step import Step
+from rayinfra.kinds.job.unschedulable import Unschedulable
 from rayinfra.lifecycle import stopping
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError, Unanswered
 from rayinfra.lifecycle.live import CLUSTER, RECORD, JobState, Live
@@ -24,12 +24,6 @@ _STOP_SECONDS = 120
 _TAIL_LINES = 100
 _LOG_END_SECONDS = 15
 _SKIPPED = "[rayinfra] Lines may be missing here: the job has ended, and this is its log's end."
-# Only the job's log says that a task can never be scheduled.
-_INFEASIBLE = re.compile(
-    r"No available node types can fulfill (?:resource requests?|cluster constraint|placement group)"
-    r"|There are tasks with infeasible resource requests"
-)
-_RESOURCES = re.compile(r"\{[^{}]*\}")
 
 
 def job_result(address: str, outcome: Outcome, dashboard_url: str = "") -> ResourceResult:
@@ -91,7 +85,7 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     """Wait for the job's end, and record it. The outcome comes from its status, never its log."""
     log = _Log(step, job)
     try:
-        job, causes = _until_finished(step, job, swept)
+        job, causes = _until_finished(step, job, swept, log.unschedulable)
     finally:
         log.stop.set()
     if not job.job.state.finished:
@@ -115,7 +109,9 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     )
 
 
-def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]]:
+def _until_finished(
+    step: Step, job: Live, swept: bool, unschedulable: Unschedulable
+) -> tuple[Live, list[str]]:
     """The job as it was last seen, and what last kept it from starting."""
     backend, wait = step.backend, step.wait("it to finish", None)
     state, admitted = JobState.PENDING, ""
@@ -133,6 +129,8 @@ def _until_finished(step: Step, job: Live, swept: bool) -> tuple[Live, list[str]
             wait.causes = []
         if swept and status.cluster != admitted and admit_to_own_cluster(step, job):
             admitted = status.cluster
+        for asked in unschedulable.newly_certain(status.cluster):
+            step.emit(EventKind.WAITING, f"its tasks ask for resources that no group has {asked}")
         obstacles = backend.obstacles(job)
         if fatal := next((obstacle for obstacle in obstacles if obstacle.fatal), None):
             return stopping.abort(backend, job, step.events.mask(fatal.message), failed=True), []
@@ -157,7 +155,7 @@ class _Log:
     """Streams a job's log as events, if anyone listens."""
 
     def __init__(self, step: Step, job: Live) -> None:
-        self._step = step
+        self._step, self.unschedulable = step, Unschedulable(step.backend)
         self._lines: deque[str] = deque(maxlen=_TAIL_LINES)
         self._whole = self._cut = False
         self.stop = threading.Event()
@@ -166,20 +164,14 @@ class _Log:
             self._thread.start()
 
     def _stream(self, job: Live) -> None:
-        step, told = self._step, set()
+        step = self._step
         try:
             for line in without_ticks(step.backend.logs(job, self.stop)):
                 if self._cut or step.events.interrupted.is_set():
                     return
                 self._lines.append(line)
                 step.emit(EventKind.LOG, line)
-                if (
-                    _INFEASIBLE.search(line)
-                    and (asked := " ".join(_RESOURCES.findall(line))) not in told
-                ):
-                    told.add(asked)
-                    message = f"its tasks ask for resources that no group has {asked}".rstrip()
-                    step.emit(EventKind.WAITING, message)
+                self.unschedulable.read(line)
             self._whole = True
         except RayInfraError as error:
             step.emit(EventKind.WAITING, f"cannot show its log: {error}")
