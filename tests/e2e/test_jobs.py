@@ -250,6 +250,7 @@ def test_tasks_that_only_wait_their_turn_are_not_said_to_lack_a_group(warm):
     """One job has both kinds, so the word on the one shows that the other has been judged."""
     code = (
         "import ray, time; f = ray.remote(lambda: time.sleep(600));"
+        " group = ray.util.placement_group([{'CPU': 1}] * 99);"
         " ray.get([f.remote() for _ in range(40)] + [f.options(num_gpus=9).remote()])"
     )
     job = Job("crowded", python(code), warm.existing)
@@ -261,10 +262,12 @@ def test_tasks_that_only_wait_their_turn_are_not_said_to_lack_a_group(warm):
     with ThreadPoolExecutor(1) as pool:
         pool.submit(stack.apply, on_event=events.append)
         try:
-            wait_for(lambda: said("log", "{'CPU': 1.0}*"), "Ray's complaint")
+            wait_for(lambda: said("log", "resource requests {"), "Ray's complaint")
+            wait_for(lambda: said("waiting", "placement group of {'CPU': 1.0}*99"), "the group")
             wait_for(lambda: said("waiting", "'GPU': 9.0"), "the reason")
         finally:
             stack.cancel(job)
+    assert [line for line in said("log", "resource requests {") if "{'CPU': 1.0}*" in line]
     assert [m for m in said("waiting", "no group has") if "{'CPU': 1.0}" in m or "{" not in m] == []
 
 

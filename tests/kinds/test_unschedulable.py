@@ -2,46 +2,40 @@
 
 import pytest
 
+from rayinfra import Cluster, ClusterSpec, WorkerGroup
 from rayinfra.kinds.job.unschedulable import Unschedulable
-from rayinfra.provider import CLUSTER, ClusterStatus, Group, Live, Shape, Unanswered
+from rayinfra.provider import Unanswered
 
 HEAD, GPU_NODE = {"CPU": 2.0}, {"CPU": 4.0, "GPU": 1.0}
+COMPLAINT = "(autoscaler +2s) No available node types can fulfill "
+GPUS = WorkerGroup("gpu", gpu=1)
 
 
-class Target:
-    """A cluster whose spec asks for `workers`, and in which Ray knows `nodes`."""
+class Scene:
+    """A cluster of these groups, in which Ray knows `nodes`, and has complained of `requests`."""
 
-    def __init__(self, workers, *nodes):
-        self.workers, self.nodes, self.time, self.asked = workers, list(nodes), 0, 0
+    def __init__(self, world, groups, nodes, requests):
+        self.nodes, self.time, self.asked = list(nodes), 0, 0
+        cluster = Cluster("c", ClusterSpec("rayproject/ray:2.61.0", workers=groups))
+        world.create(world.dialect.render_cluster(cluster, "c", None), {})
+        world.now, world.ask_ray = lambda: self.time, self._answer
+        self.judge = Unschedulable(world)
+        self.line = f"{COMPLAINT}resource requests {requests}. Add suitable node types"
 
-    def now(self):
-        return self.time
-
-    def get(self, kind, name):
-        shape = Shape(Group(1, 1, 1), {"gpu": Group(self.workers, 0, 1)}, autoscaling=True)
-        return Live(CLUSTER, name, "", "", 0, cluster_status=ClusterStatus(shape))
-
-    def ask_ray(self, cluster, path):
+    def _answer(self, cluster, path):
         self.asked += 1
         if not self.nodes:
             raise Unanswered("it is silent")
         return {"data": {"result": {"result": [{"resources_total": n} for n in self.nodes]}}}
 
-
-def complained(target, requests):
-    judge = Unschedulable(target)
-    line = f"(autoscaler +2s) No available node types can fulfill resource requests {requests}. Add"
-
-    def later():
-        judge.read(line)
-        target.time += 5
-        return judge.newly_certain("c")
-
-    return later
+    def lacking(self, after=10):
+        assert self.judge.read(self.line) == []
+        self.time += after
+        return [said.partition("no group has ")[2] for said in self.judge.judge("c")]
 
 
 @pytest.mark.parametrize(
-    ("requests", "certain"),
+    ("requests", "lacking"),
     [
         ("{'CPU': 1.0}*10", []),
         ("{'CPU': 4.0, 'GPU': 1.0}*3", []),
@@ -51,27 +45,34 @@ def complained(target, requests):
         ("{'a': 'b'}, {'a'}, {'a': [1]}, {'a': 1" + "0" * 400 + "}", []),
     ],
 )
-def test_only_what_no_node_has_is_said_and_only_once(requests, certain):
-    target = Target(1, HEAD, GPU_NODE)
-    later = complained(target, requests)
-    assert [later(), later(), later()] == [certain, [], []]
-    assert target.asked <= 1
+def test_only_what_no_node_has_is_said_and_only_once(world, requests, lacking):
+    scene = Scene(world, [GPUS], [HEAD, GPU_NODE], requests)
+    assert [scene.lacking(), scene.lacking(), scene.lacking()] == [lacking, [], []]
+    assert scene.asked <= 1
 
 
-@pytest.mark.parametrize(("gpus", "certain"), [(1.0, []), (2.0, ["{'GPU': 2.0}"])])
-def test_a_worker_that_is_on_its_way_is_waited_for(gpus, certain):
-    target = Target(1, HEAD)
-    later = complained(target, f"{{'GPU': {gpus}}}*9")
-    assert later() == []
-    target.nodes.append(GPU_NODE)
-    assert later() == certain
-    target.workers, target.nodes = 0, [HEAD]
-    assert later() == []
+@pytest.mark.parametrize(("gpus", "lacking"), [(1.0, []), (2.0, ["{'GPU': 2.0}"])])
+def test_a_worker_that_is_on_its_way_is_waited_for_beside_many_hosts(world, gpus, lacking):
+    groups = [GPUS, WorkerGroup("wide", num_hosts=4)]
+    scene = Scene(world, groups, [HEAD] * 5, f"{{'GPU': {gpus}}}*9")
+    assert scene.lacking() == []
+    scene.nodes.append(GPU_NODE)
+    assert scene.lacking() == lacking
+    scene.nodes = [HEAD] * 6
+    assert scene.lacking(after=600) == []
 
 
-def test_a_silent_head_is_asked_again():
-    target = Target(0)
-    later = complained(target, "{'GPU': 1.0}*1")
-    assert later() == []
-    target.nodes = [HEAD]
-    assert later() == ["{'GPU': 1.0}"]
+def test_a_silent_head_is_asked_again_ever_more_seldom(world):
+    scene = Scene(world, [], [], "{'GPU': 1.0}*1")
+    assert [said for _ in range(3600) for said in scene.lacking(after=1)] == []
+    assert 10 < scene.asked < 20
+    scene.nodes = [HEAD]
+    assert scene.lacking(after=300) == ["{'GPU': 1.0}"]
+
+
+def test_a_placement_group_is_said_to_lack_room_and_not_a_group(world):
+    scene = Scene(world, [], [HEAD], "")
+    line = f"{COMPLAINT}placement group requests (detail=1:PACK|PENDING): {{'GPU': 1.0}}*9. Add"
+    said = "its cluster has no room for a placement group of {'GPU': 1.0}*9"
+    assert [scene.judge.read(line), scene.judge.read(line)] == [[said], []]
+    assert scene.lacking() == []

@@ -129,8 +129,8 @@ def _until_finished(
             wait.causes = []
         if swept and status.cluster != admitted and admit_to_own_cluster(step, job):
             admitted = status.cluster
-        for asked in unschedulable.newly_certain(status.cluster):
-            step.emit(EventKind.WAITING, f"its tasks ask for resources that no group has {asked}")
+        for message in unschedulable.judge(status.cluster):
+            step.emit(EventKind.WAITING, message)
         obstacles = backend.obstacles(job)
         if fatal := next((obstacle for obstacle in obstacles if obstacle.fatal), None):
             return stopping.abort(backend, job, step.events.mask(fatal.message), failed=True), []
@@ -171,7 +171,8 @@ class _Log:
                     return
                 self._lines.append(line)
                 step.emit(EventKind.LOG, line)
-                self.unschedulable.read(line)
+                for message in self.unschedulable.read(line):
+                    step.emit(EventKind.WAITING, message)
             self._whole = True
         except RayInfraError as error:
             step.emit(EventKind.WAITING, f"cannot show its log: {error}")
