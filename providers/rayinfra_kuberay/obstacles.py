@@ -1,4 +1,4 @@
-"""Why a cluster or a job is not getting on, from its pods and the warnings about them."""
+"""Why a cluster, a job or a claim is not getting on, from pods and the events about them."""
 
 from __future__ import annotations
 

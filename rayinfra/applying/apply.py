@@ -72,9 +72,8 @@ def _needs(plan: Plan) -> set[tuple[str, str]]:
 def _authorize(backend: Backend, plan: Plan) -> None:
     if plan.has_changes:
         backend.authorize(_needs(plan) | {(verb, LOCK) for verb in ("create", "update", "delete")})
-    if backend.reaper and any(
-        c.sweeps and c.action is not Action.NO_OP for c in basis_of(plan).changes
-    ):
+    installs = any(c.sweeps and c.action is not Action.NO_OP for c in basis_of(plan).changes)
+    if backend.reaper and installs:
         backend.reaper.authorize()
 
 

@@ -31,9 +31,8 @@ def has_to_create(plan: Plan, address: str) -> bool:
         return False
     for change in changes:
         runs = change.is_run and (change.wait or change.action is not Action.NO_OP)
-        if runs or (
-            change.action in (Action.UPDATE, Action.REPLACE, Action.DELETE) and not change.sweeps
-        ):
+        edits = change.action in (Action.UPDATE, Action.REPLACE, Action.DELETE)
+        if runs or (edits and not change.sweeps):
             raise PlanError(
                 f"{address} is not running, and {change.address} would have to "
                 f"{'run' if runs else 'change'} first, but connect only creates. "
@@ -66,10 +65,9 @@ def find(backend: Backend, stack: str, resource: Resource, or_asleep: bool = Fal
     elif isinstance(resource, SharedCluster):
         usable, _ = slots(resource, stack, backend.dialect, lambda name: backend.get(CLUSTER, name))
         names = [slot.rendered.name for slot in usable if slot.warm]
-    elif isinstance(resource, Job) and (
-        outcome := submitted_runs(backend, stack, resource.address).outcome
-    ):
-        names = [outcome.cluster_name]
+    elif isinstance(resource, Job):
+        outcome = submitted_runs(backend, stack, resource.address).outcome
+        names = [outcome.cluster_name] if outcome else []
     cluster = backend.get(CLUSTER, names[0]) if names and names[0] else None
     if cluster and not cluster.deleting and or_asleep and cluster.cluster.asleep:
         return cluster

@@ -66,9 +66,8 @@ def run(
 
         def apply(options: Options, settings: Settings) -> ApplyResult:
             with Step.open(backend, stack, evolve(settings, unlocked=True), secrets) as step:
-                return carry_out(
-                    step, STEPS, Planner(backend, stack, graph, options, base).plan, None
-                )
+                planner = Planner(backend, stack, graph, options, base)
+                return carry_out(step, STEPS, planner.plan, None)
 
         def clear_away(result: ResourceResult) -> None:
             on_success, on_failure = stages(job)

@@ -34,16 +34,13 @@ def stack_status(
         changes = {}
         cause = secrets.mask(str(error))
         warnings.append(f"What is outdated is not known, as no plan can be made: {cause}")
-    jobs = abilities.jobs_on(
-        backend, [c for c in context.snapshot.all(CLUSTER) if not c.controller]
-    )
-    view = View(backend, context, secrets, changes, jobs)
+    clusters = [cluster for cluster in context.snapshot.all(CLUSTER) if not cluster.controller]
+    view = View(backend, context, secrets, changes, abilities.jobs_on(backend, clusters))
 
     def describe(address: str) -> list[ResourceStatus]:
         statuses = [status for kind in KINDS for status in kind.describe(view, address)]
-        return [_marked(status, changes.get(address)) for status in statuses] or [
-            ResourceStatus(address, "absent")
-        ]
+        marked = [_marked(status, changes.get(address)) for status in statuses]
+        return marked or [ResourceStatus(address, "absent")]
 
     addresses = dict.fromkeys([*graph.resources, *sorted({*context.owned, *context.claims})])
     with ThreadPoolExecutor(8) as pool:

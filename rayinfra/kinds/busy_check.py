@@ -37,10 +37,8 @@ def require_idle(step: Step, cluster: Live) -> None:
     """Call this between reading `cluster` and writing to that version of it."""
     if step.settings.force:
         return
-    backend = step.backend
-    seen = activity(
-        backend, cluster, abilities.jobs_on(backend, [cluster]), step.stack, step.ending
-    )
+    jobs = abilities.jobs_on(step.backend, [cluster])
+    seen = activity(step.backend, cluster, jobs, step.stack, step.ending)
     if seen.work:
         raise busy_error({step.address: seen.work})
     if seen.forbidden:

@@ -45,10 +45,8 @@ def with_users(backend: Backend, context: Context, changes: Sequence[Planned]) -
         live, busy, notes = change.live, [*change.busy], [*change.notes]
         if live is None:
             return change
-        needs = map(
-            address_of_reference,
-            (*references_of(backend.dialect, live.body), *foundations(live.body)),
-        )
+        refers = (*references_of(backend.dialect, live.body), *foundations(live.body))
+        needs = map(address_of_reference, refers)
         going = [address for address in needs if address in leaving and address != change.address]
         if change.is_run and change.wait:
             notes += [

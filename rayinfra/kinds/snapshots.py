@@ -1,4 +1,4 @@
-"""What a plan reads of the target for the kinds, and no more. Nothing here writes."""
+"""What a plan reads of the target, and what it says if nothing is there. Nothing here writes."""
 
 import contextlib
 import difflib

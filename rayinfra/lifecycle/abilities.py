@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, cast
 
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live
-from rayinfra.lifecycle.store import Store, write_if_there
+from rayinfra.lifecycle.store import Store, retry_conflicts
 
 
 def jobs_on(store: Store, clusters: Sequence[Live]) -> Sequence[Live]:
@@ -38,9 +37,10 @@ def revive(store: Store) -> None:
 
 def awake(store: Store, cluster: Live) -> Live:
     """The cluster, which is starting if it was `asleep`. A store that reports that has `wake`."""
+    own = getattr(store, "wake", None)
 
-    def wake(current: Live) -> Live:
-        return cast(Any, store).wake(current) if current.cluster.asleep else current
+    def attempt() -> Live:
+        current = store.get(CLUSTER, cluster.name)
+        return own(current) if own and current and current.cluster.asleep else current or cluster
 
-    woken = write_if_there(store, CLUSTER, cluster.name, wake) if cluster.cluster.asleep else None
-    return woken or cluster
+    return retry_conflicts(attempt) if cluster.cluster.asleep else cluster

@@ -118,9 +118,8 @@ def activity(
     except (Unanswered, KeyError, TypeError) as error:
         silent = f"its head runs but does not answer ({error})"
         return replace(known, work=(*known.work, silent), untimed=True)
-    return Activity(
-        (*known.work, *running, *lasting), max([known.last_active, *ends]), untimed=bool(lasting)
-    )
+    work = (*known.work, *running, *lasting)
+    return Activity(work, max([known.last_active, *ends]), untimed=bool(lasting))
 
 
 def _answer(store: Store, cluster: Live, path: str) -> Any:

@@ -5,9 +5,10 @@ In the reaper's pod, this is all of that module.
 
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.clock import format_duration, format_time, parse_time
+from rayinfra.lifecycle.dashboard import dashboard_headers, without_shortened_input
 from rayinfra.lifecycle.errors import *
 from rayinfra.lifecycle.live import *
-from rayinfra.lifecycle.messages import cause, dashboard_headers, without_shortened_input
+from rayinfra.lifecycle.messages import cause
 from rayinfra.lifecycle.quantities import is_gpu, parse_quantity
 from rayinfra.lifecycle.ray_env import DOLLAR_GUARD, needs_guard, with_env
 from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, WORKERS, Stage, digest

@@ -1,4 +1,4 @@
-"""Asking Ray's dashboard, and making what it says fit to store and to show."""
+"""What Ray says of a job's end, made fit to store and to show."""
 
 from __future__ import annotations
 
@@ -12,7 +12,6 @@ _FIRST_CHARACTERS, _LAST_CHARACTERS = 300, 1700
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]{1,500}@")
 # As resources/output_collector.py reports them.
 _REFUSED, _BAD_OUTPUTS = "exit code 86", re.compile(r"^rayinfra: (its outputs .*)", re.MULTILINE)
-_SHORTENED_INPUT = re.compile(r", input_value=.*\.\.\..*?(?=, input_type=|$)", re.MULTILINE)
 
 
 def cause(message: str, secrets: Iterable[str] = ()) -> str:
@@ -30,13 +29,3 @@ def cause(message: str, secrets: Iterable[str] = ()) -> str:
     first = message[:_FIRST_CHARACTERS].rsplit(None, 1)[0].partition("\n")[0]
     last = message[-_LAST_CHARACTERS:]
     return first + "\n...\n" + last.split("\n" if "\n" in last else None, 1)[-1]
-
-
-def dashboard_headers(token: str | None, token_header: str = "Authorization") -> dict[str, str]:
-    bearer = {token_header: f"Bearer {token}"} if token else {}
-    return {"User-Agent": "rayinfra", **bearer}  # without an agent, Ray 2.46 answers 500
-
-
-def without_shortened_input(refusal: str) -> str:
-    """Ray quotes both ends of what it refuses. No masking would find that part of a secret."""
-    return _SHORTENED_INPUT.sub("", refusal)

@@ -53,10 +53,8 @@ class Declared:
         for each in found:
             known = self._dialect.field(self._kind, each.path, stored)
             # Servers leave out a false or a zero in kinds whose defaults are not known here.
-            omitted = each.before is None and each.after in (False, 0)
-            omitted = (
-                omitted and self._kind not in WORKLOADS and body_trees.holds(stamped, each.path)
-            )
+            zero = each.before is None and each.after in (False, 0)
+            omitted = zero and self._kind not in WORKLOADS and body_trees.holds(stamped, each.path)
             if not (omitted or _same(each, known) or admitted.excuses(each)):
                 yield each, known
 
@@ -80,10 +78,8 @@ class Declared:
             if each.path in moved
             or body_trees.at(before, each.path) != body_trees.at(after, each.path)
         )
-        learnt, keys = (
-            evolve(known, lists=lists, changes=frozenset()),
-            body_trees.keys_of(self.body),
-        )
+        learnt = evolve(known, lists=lists, changes=frozenset())
+        keys = body_trees.keys_of(self.body)
         changes = {
             fingerprint(each)
             for each, field in self._unexcused(stored, keys, learnt)
@@ -117,9 +113,8 @@ class Declared:
         for each in learnt.lists:
             if each not in known.lists and any(p[: len(each.path)] == each.path for p in paths):
                 name = ".".join(self._dialect.field(self._kind, each.path, stored).name)
-                words.append(
-                    f"{'added to' if each.length > len(each.places) else 'reordered'} {name}"
-                )
+                verb = "added to" if each.length > len(each.places) else "reordered"
+                words.append(f"{verb} {name}")
         for found, field in self.differences(stored, keys, evolve(known, lists=learnt.lists)):
             if learnt.excuses(found):
                 verb = "dropped" if found.before is None else "changed"

@@ -73,10 +73,9 @@ class Admitted:
         with suppress(ValueError, TypeError, KeyError):
             data = json.loads(live.marks[ADMITTED])
             if data["format"] == FORMAT:
+                lists = data.get("lists", ())
                 return cls(
-                    tuple(
-                        Rearranged(tuple(p), tuple(at), *r) for p, at, *r in data.get("lists", ())
-                    ),
+                    tuple(Rearranged(tuple(path), tuple(at), *rest) for path, at, *rest in lists),
                     frozenset(data.get("changes", ())),
                     frozenset(data.get("empty", ())),
                     data.get("created_as", ""),

@@ -168,10 +168,8 @@ def _shape_after(live: Live, desired: Shape | None, changed: set[Path]) -> Shape
         elif group not in shape.workers or name[2:] == ("suspend",):
             workers[group] = desired.workers[group]
         elif is_size(name):
-            size: dict[str, Any] = {
-                _SIZES[name[2]]: getattr(desired.workers[group], _SIZES[name[2]])
-            }
-            workers[group] = replace(workers[group], **size)
+            size, wanted = _SIZES[name[2]], desired.workers[group]
+            workers[group] = replace(workers[group], **{size: getattr(wanted, size)})
     suspended = desired.suspended if ("suspend",) in changed else shape.suspended
     return replace(shape, workers=workers, suspended=suspended)
 

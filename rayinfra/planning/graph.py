@@ -89,7 +89,7 @@ class Graph:
         def is_work(need: str) -> bool:
             return need not in own and self.contents[need].runs
 
-        found = reachable(self.needs[address], lambda need: self.needs[need] * is_work(need))
+        found = reachable(self.needs[address], lambda n: self.needs[n] if is_work(n) else ())
         work, needs = set(filter(is_work, found)), [need for need in found if not is_work(need)]
         referred = [each for each in self.order[address] if each not in self.needs[address]]
         self.order[address] = tuple(dict.fromkeys([*referred, *needs]))

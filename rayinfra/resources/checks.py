@@ -1,4 +1,4 @@
-"""Checks of declared arguments. Each returns the value to keep, or raises ValueError.
+"""Checking declared arguments. A `Check` returns the value to keep, or raises ValueError.
 
 Messages quote no value that could be a secret.
 """

@@ -23,7 +23,10 @@ def _options(**known: Check) -> Check:
     def rule(value: Any) -> dict[str, Any]:
         given: dict[str, Any] = checks.mapping(key, checks.data)(value)
         for name, item in given.items():
-            checks.mapping(key, optional(known[name]))({name: item})
+            try:
+                optional(known[name])(item)
+            except ValueError as error:
+                raise ValueError(f"{name}: {error}") from None
         return given
 
     return rule

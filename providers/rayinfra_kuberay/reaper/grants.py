@@ -143,10 +143,8 @@ class Tokens:
             if old:
                 used = _tokens(self._store.list(CLUSTER))
                 granted = {name: at for name, at in granted.items() if name not in old - used}
-            # A rule with no names would grant every Secret.
-            rules = [{**rule("", "secrets", "get"), "resourceNames": sorted(granted)}] * bool(
-                granted
-            )
+            reads = {**rule("", "secrets", "get"), "resourceNames": sorted(granted)}
+            rules = [reads] if granted else []  # a rule with no names would grant every Secret
             annotations = {_GRANTED_AT: json.dumps(granted)}
             metadata = {**(live or empty)["metadata"], "annotations": annotations}
             self._api.save(path, {**empty, "metadata": metadata, "rules": rules}, live)

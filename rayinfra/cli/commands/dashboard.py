@@ -24,11 +24,9 @@ def dashboard(where: Where, cluster: str, port: int, show_token: bool) -> None:
         say(f"The dashboard of {connection.name} is at {connection.dashboard_url}")
         if connection.url:
             say(f"The service answers at {connection.url}")
-        if connection.token:
-            say(
-                f"Token: {connection.token}"
-                if show_token
-                else "It asks for a token: --show-token prints it."
-            )
+        if connection.token and show_token:
+            say(f"Token: {connection.token}")
+        elif connection.token:
+            say("It asks for a token: --show-token prints it.")
         say("Press Ctrl-C to close the tunnel.", "dim")
         threading.Event().wait()

@@ -1,4 +1,5 @@
 import sys
+from collections.abc import Iterable
 
 import click
 
@@ -18,10 +19,9 @@ from rayinfra.cli.output import log_text
 def logs(where: Where, job: str, follow: bool, run: str | None) -> None:
     """Print the logs of a service's replicas, or a job's log."""
     stack = where.stack()
-    lines = (
-        stack.logs(job, follow=True, run=run)
-        if follow
-        else stack.logs(job, run=run).split("\n")[:-1]
-    )
+    if follow:
+        lines: Iterable[str] = stack.logs(job, follow=True, run=run)
+    else:
+        lines = stack.logs(job, run=run).split("\n")[:-1]
     for line in without_ticks(lines):
         click.echo(log_text(line) if sys.stdout.isatty() else line, color=True)

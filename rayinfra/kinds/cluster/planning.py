@@ -40,17 +40,13 @@ def plan(context: Context, cluster: Cluster) -> ClusterChange:
         cluster, rendered, ttl=ttl, idle_ttl=idle_ttl, force_ttl=cluster.force_ttl
     )
     swept = needs_sweep(stamp, rendered)
-    declared = ClusterChange.as_declared(
-        context, cluster, rendered, ignored, stamp=stamp, swept=swept
-    )
+    declared = ClusterChange.as_declared(context, rendered, stamp, ignored, swept=swept)
     change = named_object.decide(context, declared, cluster.adopt)
     if live and change.action is Action.NO_OP:
         status = live.cluster
         started = status.provisioned or status.ready or status.shape.suspended
         return change if started else evolve(change, wait=True, reason="it is still starting")
-    shows_rules = (
-        change.action in CREATES or change.swept or (rendered.shape and rendered.shape.when_idle)
-    )
+    shows_rules = change.action in CREATES or swept or (rendered.shape and rendered.shape.when_idle)
     return evolve(
         change,
         summary=summaries.of_spec(cluster.spec) if change.action is Action.CREATE else {},

@@ -251,9 +251,8 @@ def _keep(
         notes = ("it keeps the cluster that it started on; the declared one is for its next run",)
     if diff.edits:
         check_write(context, rendered, stamp)
-    reason = (
-        "it has succeeded" if state is JobState.SUCCEEDED else f"it is {state}: apply waits for it"
-    )
+    wait = state is not JobState.SUCCEEDED
+    reason = f"it is {state}: apply waits for it" if wait else "it has succeeded"
     return KeptRun(
         job.address,
         Action.UPDATE if diff.fields else Action.NO_OP,
@@ -263,7 +262,7 @@ def _keep(
         notes=notes,
         live=live,
         needed=old.depends_on,
-        wait=state is not JobState.SUCCEEDED,
+        wait=wait,
         swept=bool(runs.waiting and not state.finished)
         or (swept and live is not None and bool(diff.fields or _awaits_a_rule(context, live))),
         runs=runs,

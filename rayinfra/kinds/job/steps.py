@@ -68,11 +68,10 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         if isinstance(current, Live) and step.settings.no_wait and not current.job.state.finished:
             _leave_running(step, change, current)
             return None
-        job, outcome = (
-            waiting.follow(step, current, change.swept)
-            if isinstance(current, Live)
-            else (None, current)
-        )
+        if isinstance(current, Live):
+            job, outcome = waiting.follow(step, current, change.swept)
+        else:
+            job, outcome = None, current
         url = job.job.dashboard_url if job else ""
         step.report(result := waiting.job_result(address, outcome, url))
         if outcome.state is JobState.SUCCEEDED:

@@ -104,9 +104,8 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
         kept = recorded(step, job.name)
         values = kept.outputs if kept else read_outputs(step.backend, job)
         outcome = replace(outcome, outputs=values)
-    return job, replace(
-        outcome, message=stopping.explained(step.backend, job, outcome.message, causes)
-    )
+    message = stopping.explained(step.backend, job, outcome.message, causes)
+    return job, replace(outcome, message=message)
 
 
 def _until_finished(

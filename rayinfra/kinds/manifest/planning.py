@@ -20,7 +20,8 @@ from rayinfra.resources.manifests import Manifest
 
 def plan(context: Context, manifest: Manifest) -> ObjectChange:
     rendered = context.dialect.render_manifest(manifest)
-    declared = ObjectChange.as_declared(context, manifest, rendered, Ignored(manifest))
+    stamp = context.stamp(manifest, rendered)
+    declared = ObjectChange.as_declared(context, rendered, stamp, Ignored(manifest))
     change = named_object.decide(context, declared, manifest.adopt)
     if change.action is not Action.CREATE:
         fields = (each for field in change.fields for each in _spelt_out(context, change, field))

@@ -27,7 +27,6 @@ from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.stack_labels import with_pod_labels
 from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Rendered
-from rayinfra.resources.base import Resource
 
 
 # Without slots, so that a job's change can be this as well.
@@ -47,13 +46,12 @@ class Editable(Planned):
 class ObjectChange(Editable):
     @classmethod
     def as_declared(
-        cls, context: Context, resource: Resource, rendered: Rendered, ignored: Ignored, **more: Any
+        cls, context: Context, rendered: Rendered, stamp: Stamp, ignored: Ignored, **more: Any
     ) -> Self:
         """As a no-op, with its live object: what `decide` starts from."""
         live = context.snapshot.find(rendered.kind, rendered.name)
-        more.update(live=live, rendered=rendered, ignored=ignored)
-        more["stamp"] = more.get("stamp") or context.stamp(resource, rendered)
-        return cls(resource.address, Action.NO_OP, rendered.name, **more)
+        more.update(live=live, rendered=rendered, stamp=stamp, ignored=ignored)
+        return cls(stamp.address, Action.NO_OP, rendered.name, **more)
 
     def permissions(self) -> Iterable[tuple[str, str]]:
         return self.writes_to(self.rendered.kind)

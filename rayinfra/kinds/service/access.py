@@ -9,9 +9,9 @@ from urllib.parse import urlencode, urlsplit
 from attrs import evolve
 
 from rayinfra.kinds.service import health
+from rayinfra.lifecycle.dashboard import dashboard_headers
 from rayinfra.lifecycle.errors import PlanError, ProviderError
 from rayinfra.lifecycle.live import CLUSTER, SERVICE, Live
-from rayinfra.lifecycle.messages import dashboard_headers
 from rayinfra.protocols import Backend, Connection
 from rayinfra.service_protocols import RunsServices
 

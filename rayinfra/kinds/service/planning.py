@@ -185,10 +185,9 @@ def plan(context: Context, service: Service) -> ServiceChange:
     bare = services.render(serve_config.with_env_in_nodes(service), {}, running)
     change = ServiceChange.as_declared(
         context,
-        service,
         rendered,
+        context.stamp(service, bare),
         ignored,
-        stamp=context.stamp(service, bare),
         declared=Declared(service, rendered, ignored, bundle, renew),
         zipped=cache(partial(_with_top_file, context.zipped(address))),
         unknown=frozenset(taken.keys() - records.keys()),

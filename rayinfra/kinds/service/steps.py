@@ -147,9 +147,8 @@ def _update(step: Step, change: ServiceChange, declared: Declared) -> Live:
             last_good = _keep_as_last_good(step, change.stamp, live)
         progress = evolve(progress, since=backend.now(), last_good=last_good)
     body = services.join(live.body, parts)
-    return _remember(
-        step, declared, body, backend.update(live, body, {**marks, **progress.marks()})
-    )
+    written = backend.update(live, body, {**marks, **progress.marks()})
+    return _remember(step, declared, body, written)
 
 
 def _require_as_planned(change: ServiceChange, edit: Edit) -> None:

@@ -251,9 +251,8 @@ def plan(context: Context, cluster: SharedCluster) -> Acquisition:
     if any(type(c) is Acquisition and c.name == name and c.after for c in context.planned.values()):
         return change(Action.REUSE, "this plan creates it")
     check_write(context, rendered, stamp)
-    return change(
-        Action.CREATE, "the earlier one is still being deleted" if slot.live and not volume else ""
-    )
+    dying = slot.live and not volume
+    return change(Action.CREATE, "the earlier one is still being deleted" if dying else "")
 
 
 def stale_claims(pool: Iterable[Slot], wanted: Claim) -> list[tuple[Live, Claim]]:

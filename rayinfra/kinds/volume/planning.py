@@ -30,7 +30,7 @@ def plan(context: Context, volume: Volume) -> VolumeChange:
     fields = {argument: field for field, argument in _ARGUMENTS.items()}
     patterns = [fields.get(pattern, pattern) for pattern in volume.ignore_changes]
     ignored = Ignored(evolve(volume, ignore_changes=patterns))
-    declared = VolumeChange.as_declared(context, volume, rendered, ignored)
+    declared = VolumeChange.as_declared(context, rendered, context.stamp(volume, rendered), ignored)
     if context.options.ephemeral:  # `rayinfra.run` keeps nothing, so it only uses one
         if declared.live is None:
             raise PlanError(f"{volume.address} does not exist. Run `rayinfra apply` first.")
