@@ -22,7 +22,8 @@ from tests.sandbox.tools import OPERATOR_RELEASE
 from tests.sandbox.waiting import wait_for
 from tests.support import specs
 
-_RAYS_OWN_LINE = re.compile(r"^Running entrypoint for job |\tINFO ")
+# Ray flushes this only once the job has started, so it can land inside one of the job's lines.
+_RAYS_ECHO = re.compile(r"Running entrypoint for job .*\n?")
 PROVIDERS = ("local", "kuberay")
 OPERATOR_HAS_TOKENS = OPERATOR_RELEASE >= (1, 5, 1) and RAY_RELEASE >= (2, 52)
 
@@ -55,7 +56,7 @@ def python(code):
 
 def printed(log):
     """A log's lines without Ray's own, which can land anywhere among those of a short job."""
-    return [line for line in log.splitlines() if not _RAYS_OWN_LINE.search(line)]
+    return [line for line in _RAYS_ECHO.sub("", log).splitlines() if "\tINFO " not in line]
 
 
 class Target:
