@@ -15,20 +15,10 @@ collect_ignore = [] if KUEUE_VERSION else ["kueue"]
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="only tests that need no sandbox")
-    parser.addoption("--all", action="store_true", help="also the tests that are marked lengthy")
 
 
-def _is_lengthy(item):
-    """With no provider named, the mark is for both."""
-    providers = set(map(str, item.callspec.params.values())) if hasattr(item, "callspec") else set()
-    return any(not mark.args or providers & {*mark.args} for mark in item.iter_markers("lengthy"))
-
-
-def pytest_collection_modifyitems(config, items):
+def pytest_collection_modifyitems(items):
     """The long tests go first, so that no worker is left with two of them at the end."""
-    if not config.getoption("--all"):
-        config.hook.pytest_deselected(items=list(filter(_is_lengthy, items)))
-        items[:] = [item for item in items if not _is_lengthy(item)]
     longest = ["services", "project", "detach", "schedules", "job_results", "volumes"]
     order = [*(f"e2e/test_{name}.py" for name in longest), "safety/", "e2e/", ""]
     items.sort(key=lambda item: next(n for n, part in enumerate(order) if part in item.nodeid))

@@ -7,8 +7,6 @@ import sys
 import urllib.request
 from pathlib import Path
 
-import pytest
-
 from rayinfra import load
 from rayinfra.lifecycle.live import CLUSTER
 from tests.sandbox.images import SERVE_IMAGE
@@ -99,7 +97,6 @@ def test_cleanup(target):
     assert not target.backend.list(CLUSTER)
 
 
-@pytest.mark.lengthy
 def test_serving(target, local_serve, monkeypatch):
     run, image = command_for(target, "serving"), f"--var=image={SERVE_IMAGE}"
     assert "(known after apply)" in run("plan", image, "--json")
@@ -117,7 +114,6 @@ def test_serving(target, local_serve, monkeypatch):
     run("destroy", "--auto-approve", "--force", image)
 
 
-@pytest.mark.lengthy
 def test_nightly(target):
     run = command_for(target, "nightly")
     assert "next ticks" in run("apply", "--auto-approve")

@@ -30,7 +30,6 @@ def in_ray(target, job_id):
     return target.backend.ask_ray(target.cluster("warm"), f"/api/jobs/{job_id}")["status"]
 
 
-@pytest.mark.lengthy("local")
 def test_outputs_outlive_a_huge_log_a_lingering_sidecar_and_their_cluster(warm, tmp_path):
     forged = shlex.quote("outputs: " + json.dumps({"text": "forged", "data": 1}))
     entrypoint = f"{writing(json.dumps(OUTPUTS))}; seq -f %099.0f 2000000; echo {forged}"

@@ -5,8 +5,6 @@ import shutil
 import urllib.request
 from pathlib import Path
 
-import pytest
-
 from rayinfra import ExistingCluster, Job, load, run
 from tests.sandbox.images import SERVE_IMAGE
 from tests.support import cli
@@ -18,7 +16,6 @@ ON_A_WORKER = (
 )
 
 
-@pytest.mark.lengthy("local")
 def test_the_project(target, local_serve, tmp_path, monkeypatch):
     def rayinfra(command, *arguments, **options):
         flags = ("--var-file=dev.toml", *target.flags)

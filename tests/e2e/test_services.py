@@ -145,7 +145,6 @@ def project(serving):
     return serving
 
 
-@pytest.mark.lengthy("local")
 def test_user_config_and_num_replicas_restart_nothing(project):
     answer, cluster = ask(project.url), project.status.active
     assert answer["env"] == GREETING
@@ -164,7 +163,6 @@ def test_user_config_and_num_replicas_restart_nothing(project):
     project.edit(options={}).apply()
 
 
-@pytest.mark.lengthy("local")
 def test_status_logs_and_connect(project):
     status = project.stack.status()[ADDRESS]
     assert (status.state, status.applications) == ("ready", {"default": "running"})
@@ -174,7 +172,6 @@ def test_status_logs_and_connect(project):
         assert ask(connection.url)["word"] == "shipped"
 
 
-@pytest.mark.lengthy("local")
 def test_new_code_rolls_out_though_its_apply_is_killed(project):
     old = project.status.active
     with Traffic(project.url):
@@ -189,7 +186,6 @@ def test_new_code_rolls_out_though_its_apply_is_killed(project):
 @pytest.mark.parametrize(
     "edit", [{"args": {"model": "b"}}, {"image": OTHER_SERVE_IMAGE}], ids=["args", "image"]
 )
-@pytest.mark.lengthy
 def test_what_restarts_a_replica_goes_to_a_second_cluster(project, edit):
     old, replica = project.status.active, ask(project.url)["replica"]
     with Traffic(project.url):
@@ -205,15 +201,10 @@ def test_what_restarts_a_replica_goes_to_a_second_cluster(project, edit):
     ("edit", "error"),
     [
         ({"code": "1 / 0"}, "ZeroDivisionError"),
-        pytest.param(
-            {"args": {"broken": "x.pt"}},
-            "ValueError: no such model: x.pt",
-            marks=pytest.mark.lengthy,
-        ),
+        ({"args": {"broken": "x.pt"}}, "ValueError: no such model: x.pt"),
     ],
     ids=["import", "constructor"],
 )
-@pytest.mark.lengthy("local")
 def test_a_bad_version_fails_the_apply_and_is_put_back(project, edit, error):
     good, answer = project.status.active, ask(project.url)
     wait_for(lambda: project.clusters() == {good}, "earlier clusters to go")
@@ -231,7 +222,6 @@ def test_a_bad_version_fails_the_apply_and_is_put_back(project, edit, error):
     project.edit(code=answer["code"], args=answer["args"])
 
 
-@pytest.mark.lengthy("local")
 def test_a_config_that_serve_refuses_is_put_back(project):
     answer = ask(project.url)
     with Traffic(project.url), pytest.raises(ApplyError, match=r"(?s)Serve refuses.*LOUD.*is back"):
@@ -241,7 +231,6 @@ def test_a_config_that_serve_refuses_is_put_back(project):
     project.edit(options={})
 
 
-@pytest.mark.lengthy("local")
 def test_in_place_restarts_one_of_two_replicas_at_a_time(project):
     cluster = project.status.active
     assert project.edit(rollout="in_place", args={"model": "c"}).rollout() == "outage"
@@ -252,7 +241,6 @@ def test_in_place_restarts_one_of_two_replicas_at_a_time(project):
         assert {ask(project.url)["args"]["model"] for _ in range(10)} == {"c"}
 
 
-@pytest.mark.lengthy("local")
 def test_in_place_never_has_two_clusters_and_workers_get_the_code(project):
     old, target = project.status.active, project.target
     wait_for(lambda: project.clusters() == {old}, "earlier clusters to go")
