@@ -23,7 +23,7 @@ from rayinfra import (
     SecretRef,
 )
 from rayinfra.lifecycle.live import BUNDLE, JOB, RECORD
-from tests.sandbox.pythons import OWN_RAY, RAY_VERSION
+from tests.sandbox.pythons import OWN_RAY, RAY_RELEASE, RAY_VERSION
 from tests.sandbox.waiting import wait_for
 from tests.support import cli
 from tests.support.targets import bearer, printed, python
@@ -248,6 +248,8 @@ def test_apply_says_when_tasks_ask_for_resources_that_no_group_has(warm):
 
 def test_tasks_that_only_wait_their_turn_are_not_said_to_lack_a_group(warm):
     """One job has both kinds, so the word on the one shows that the other has been judged."""
+    if not warm.is_local and RAY_RELEASE < (2, 52):
+        pytest.skip("the older autoscaler does not complain of such tasks")
     code = (
         "import ray, time; f = ray.remote(lambda: time.sleep(600));"
         " group = ray.util.placement_group([{'CPU': 1}] * 99);"
