@@ -105,7 +105,7 @@ def stacked(*decorators: Callable[[Command], Command]) -> Callable[[Command], Co
     return lambda command: functools.reduce(lambda c, d: d(c), reversed(decorators), command)
 
 
-def target_options(command: Command) -> Command:
+def where_options_without_file(command: Command) -> Command:
     """Adds the options for the target, and passes them, with FILE and --stack, as `where`."""
 
     @stacked(
@@ -146,7 +146,9 @@ def target_options(command: Command) -> Command:
     return with_where
 
 
-where_options = stacked(click.argument("file", required=False, type=click.Path()), target_options)
+where_options = stacked(
+    click.argument("file", required=False, type=click.Path()), where_options_without_file
+)
 stack_option = click.option(
     "--stack", "stack_name", metavar="NAME", help="Go by the stack's name, with no stack file."
 )

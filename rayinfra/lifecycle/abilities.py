@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from rayinfra.lifecycle.live import CLUSTER, JOB, Live
 from rayinfra.lifecycle.store import Store, retry_conflicts
@@ -41,6 +42,8 @@ def awake(store: Store, cluster: Live) -> Live:
 
     def attempt() -> Live:
         current = store.get(CLUSTER, cluster.name)
-        return own(current) if own and current and current.cluster.asleep else current or cluster
+        if own and current and current.cluster.asleep:
+            return cast(Live, own(current))
+        return current or cluster
 
     return retry_conflicts(attempt) if cluster.cluster.asleep else cluster

@@ -27,7 +27,9 @@ def bundle_parts(bundle: str, data: bytes) -> list[Object]:
             "kind": "Secret",
             "metadata": {"name": name, "annotations": annotations},
             "immutable": True,
-            "data": {PART_KEY: base64.b64encode(data[n * PART_BYTES :][:PART_BYTES]).decode()},
+            "data": {
+                PART_KEY: base64.b64encode(data[n * PART_BYTES : (n + 1) * PART_BYTES]).decode()
+            },
         }
         for n, name in enumerate(part_names(bundle, len(data)))
     ]

@@ -1,6 +1,6 @@
 import click
 
-from rayinfra.cli.options import Where, target_options, version_option
+from rayinfra.cli.options import Where, version_option, where_options_without_file
 from rayinfra.cli.output import say
 
 
@@ -9,7 +9,7 @@ from rayinfra.cli.output import say
 @click.option("--live", is_flag=True, help="Read the namespace's objects, or the named ones.")
 @click.option("--stack", "name", metavar="NAME", help="The name to give the stack.")
 @version_option
-@target_options
+@where_options_without_file
 def import_(
     where: Where,
     sources: tuple[str, ...],

@@ -6,7 +6,7 @@ from attrs import evolve
 
 import rayinfra
 from rayinfra.applying.events import Event, EventKind
-from rayinfra.cli.options import Where, target_options
+from rayinfra.cli.options import Where, where_options_without_file
 from rayinfra.cli.output import say
 from rayinfra.loading import DEFAULT_FILE
 from rayinfra.resources.clusters import AnyCluster
@@ -21,7 +21,7 @@ _RAYS_OWN = re.compile(r"Running entrypoint for job |\S+ \S+\tINFO job_manager")
 )
 @click.option("--working-dir", type=click.Path(), help="A folder to send, and to run it in.")
 @click.option("--file", type=click.Path(), help=f"The stack file, if it is not {DEFAULT_FILE}.")
-@target_options
+@where_options_without_file
 @click.argument("command", nargs=-1, required=True)
 def run(where: Where, cluster: str, working_dir: str | None, command: tuple[str, ...]) -> int:
     """Run one command on a cluster now, with its output and its exit code."""

@@ -23,7 +23,14 @@ from rayinfra.planning import summaries
 from rayinfra.planning.admitted import Admitted
 from rayinfra.planning.changes import CREATES, Action, Planned, policies
 from rayinfra.planning.context import Context
-from rayinfra.planning.diff import Diff, FieldChange, compare, declared_keys, flat_fields
+from rayinfra.planning.diff import (
+    Diff,
+    FieldChange,
+    changed_fields,
+    compare,
+    declared_keys,
+    flat_fields,
+)
 from rayinfra.planning.ignore_changes import Ignored
 from rayinfra.planning.write_checks import check_write
 from rayinfra.protocols import Body, Dialect, Effect, Rendered
@@ -263,12 +270,15 @@ def stale_claims(pool: Iterable[Slot], wanted: Claim) -> list[tuple[Live, Claim]
 
 
 def _claim_changes(held: Claim, wanted: Claim) -> tuple[FieldChange, ...]:
-    pairs = {
-        "idle_ttl": (format_duration(held.idle_ttl), format_duration(wanted.idle_ttl)),
-        "prevent_destroy": (held.prevent_destroy, wanted.prevent_destroy),
-        "depends_on": (list(held.depends_on), list(wanted.depends_on)),
+    return changed_fields(_claim_fields(held), _claim_fields(wanted))
+
+
+def _claim_fields(claim: Claim) -> dict[str, Any]:
+    return {
+        "idle_ttl": format_duration(claim.idle_ttl),
+        "prevent_destroy": claim.prevent_destroy,
+        "depends_on": list(claim.depends_on),
     }
-    return tuple(FieldChange(name, old, new) for name, (old, new) in pairs.items() if old != new)
 
 
 def _others(context: Context, live: Live) -> list[str]:
