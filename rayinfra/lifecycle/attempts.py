@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from rayinfra.lifecycle.live import JobState
-from rayinfra.lifecycle.records import Outcome
+from rayinfra.lifecycle.live import JobState, Live
+from rayinfra.lifecycle.records import Outcome, run_of
 from rayinfra.lifecycle.stamps import Run, Stamp, digest
 
 _LONGEST_JOB_NAME = 47
@@ -30,3 +30,14 @@ def next_attempt(stamp: Stamp, outcome: Outcome) -> Stamp | None:
         return None
     run = replace(run, attempt=run.attempt + 1, retries_left=run.retries_left - 1)
     return stamp_for(stamp, run)
+
+
+def recorded_end(stamp: Stamp, record: Live | None) -> Outcome | None:
+    """How a submission has ended, if its job's record tells. One that was retried has failed."""
+    if record is None:
+        return None
+    outcome, run, latest = Outcome.of_record(record), stamp.run, run_of(record)
+    if outcome.name == stamp.name:
+        return outcome if outcome.state.finished else None
+    retried = run and run.retries_left and latest.key == run.key and latest.attempt > run.attempt
+    return Outcome(stamp.name, JobState.FAILED) if retried else None

@@ -48,7 +48,7 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
             remember(step.backend, change.live, create=True)
             with contextlib.suppress(Gone):
                 keep_word(step.backend, change.live)
-            if kept := waiting.recorded(step, change.name):
+            if kept := waiting.recorded(step, stamp):
                 step.report(waiting.job_result(address, kept, change.live.job.dashboard_url))
         if change.action is Action.UPDATE:
             current = _update(step, change)
@@ -61,7 +61,7 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         if change.runs.waiting:
             return _follow_handed_over(step, change)
     if current is None:
-        current = waiting.recorded(step, change.name)
+        current = waiting.recorded(step, replace(stamp, name=change.name))
     while current is not None:
         if isinstance(current, Outcome) and not current.state.finished:
             return _follow_handed_over(step, change)

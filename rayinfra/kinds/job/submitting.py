@@ -21,6 +21,7 @@ from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle import history, stopping
 from rayinfra.lifecycle.abilities import awake
+from rayinfra.lifecycle.attempts import recorded_end
 from rayinfra.lifecycle.errors import Conflict, Gone, RayInfraError, Unreachable
 from rayinfra.lifecycle.live import CLUSTER, JOB, RECORD, STAMP, WHY, JobState, Live
 from rayinfra.lifecycle.records import Outcome, remember, run_of
@@ -148,10 +149,9 @@ def _create(
     record = None if stamp.ephemeral else record_of(step)
     if record and (stored := Waiting.of(record)) and stored.key == change.run.key:
         return Outcome(stamp.name, JobState.WAITING)
-    require_unchanged(change, stamp, record)
-    outcome = Outcome.of_record(record) if record else None
-    if outcome and outcome.name == stamp.name and outcome.state.finished:
+    if outcome := recorded_end(stamp, record):
         return outcome
+    require_unchanged(change, stamp, record)
     rendered = backend.dialect.render_job(job, submission)
     for run in (run for run in earlier if run.job.state is JobState.SUCCEEDED):
         if record and not Outcome.of_record(record).state.finished:

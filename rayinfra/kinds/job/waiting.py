@@ -9,13 +9,23 @@ from dataclasses import replace
 
 from rayinfra.applying.events import EventKind
 from rayinfra.applying.progress_bars import without_ticks
-from rayinfra.applying.results import ResourceResult, StepFailed
+from rayinfra.applying.results import ResourceResult, StepFailed, changed_meanwhile
 from rayinfra.applying.step import Step
 from rayinfra.kinds.job.unschedulable import Unschedulable
 from rayinfra.lifecycle import stopping
+from rayinfra.lifecycle.attempts import recorded_end
 from rayinfra.lifecycle.errors import Gone, ProviderError, RayInfraError, Unanswered
 from rayinfra.lifecycle.live import CLUSTER, RECORD, JobState, Live
-from rayinfra.lifecycle.records import Outcome, owes_outputs, read_outputs, record_name, remember
+from rayinfra.lifecycle.records import (
+    Outcome,
+    owes_outputs,
+    read_outputs,
+    record_name,
+    remember,
+    run_of,
+    stamp_of,
+)
+from rayinfra.lifecycle.stamps import Stamp
 from rayinfra.lifecycle.store import refreshed
 from rayinfra.lifecycle.supervising import supervise
 from rayinfra.protocols import Obstacle
@@ -48,10 +58,8 @@ def record_of(step: Step) -> Live | None:
     return step.backend.get(RECORD, record_name(step.stack, step.address))
 
 
-def recorded(step: Step, name: str) -> Outcome | None:
-    record = record_of(step)
-    outcome = Outcome.of_record(record) if record else None
-    return outcome if outcome and outcome.name == name and outcome.state.finished else None
+def recorded(step: Step, stamp: Stamp) -> Outcome | None:
+    return recorded_end(stamp, record_of(step))
 
 
 def admit_to_own_cluster(step: Step, job: Live) -> bool:
@@ -89,10 +97,7 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     finally:
         log.stop.set()
     if not job.job.state.finished:
-        outcome = recorded(step, job.name)
-        if outcome is None:
-            raise StepFailed(f"{job.name} was deleted before it finished. Apply again to rerun it.")
-        return None, outcome
+        return None, _unseen_end(step, job)
     tail = log.tail(job)
     if not job.job.ended_in_ray:
         with contextlib.suppress(StepFailed, ProviderError):  # a rerun would try again first
@@ -101,11 +106,21 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
     remember(step.backend, job, tail, causes=causes)
     outcome = Outcome.of_job(job, tail)
     if owes_outputs(job, None):
-        kept = recorded(step, job.name)
+        kept = recorded(step, stamp_of(job))
         values = kept.outputs if kept else read_outputs(step.backend, job)
         outcome = replace(outcome, outputs=values)
     message = stopping.explained(step.backend, job, outcome.message, causes)
     return job, replace(outcome, message=message)
+
+
+def _unseen_end(step: Step, job: Live) -> Outcome:
+    """Of a job that is gone. Whoever else saw it end has written the record before deleting it."""
+    record = record_of(step)
+    if outcome := recorded_end(stamp_of(job), record):
+        return outcome
+    if record and run_of(record).order > run_of(job).order:
+        raise changed_meanwhile("another apply submitted it")
+    raise StepFailed(f"{job.name} was deleted before it finished. Apply again to rerun it.")
 
 
 def _until_finished(
