@@ -5,10 +5,10 @@ import copy
 
 import pytest
 
-from rayinfra import ApplyError, EventKind, JobFailedError, JobState
+from rayinfra import ApplyError, DeleteJob, Deletion, EventKind, JobFailedError, JobState, run
 from rayinfra.applying import lock
 from rayinfra.lifecycle.advancing import advance
-from rayinfra.lifecycle.live import JOB
+from rayinfra.lifecycle.live import CLUSTER, JOB
 from tests.lifecycle.driving import created
 from tests.planning.declare import cluster, job
 
@@ -93,3 +93,35 @@ def test_a_job_that_was_deleted_while_it_ran_is_not_retried(world):
     with pytest.raises(ApplyError, match="-1 was deleted before it finished"):
         late.stack(job("j", on=cluster(), retries=2)).apply()
     assert created(world) == ["j"]
+
+
+def deleted_at_once():
+    at_once = Deletion(on_success=[DeleteJob()], on_failure=[DeleteJob()])
+    return job("j", outputs=["loss"], deletion=at_once)
+
+
+def succeed_and_sweep(world):
+    (name,) = world.names(JOB)
+    world.run(name)
+    world.finish(name, log="done\n", outputs={"loss": 0.5})
+    world.sweep()
+
+
+def test_a_sweep_leaves_run_the_time_to_read_a_job_that_goes_at_once(world):
+    result = run(deleted_at_once(), provider=looking_late(world, lambda: succeed_and_sweep(world)))
+    assert (result.log_tail, result.outputs) == ("done\n", {"loss": 0.5})
+    assert world.names(JOB) == world.names(CLUSTER) == []
+
+
+def test_if_run_dies_that_jobs_cluster_still_goes_at_once_and_the_job_in_a_minute(world):
+    def die(event):
+        if "submitted" in event.message:
+            raise RuntimeError("gone")
+
+    world.outcome = JobState.RUNNING
+    with pytest.raises(RuntimeError, match="gone"):
+        run(deleted_at_once(), provider=world, on_event=die)
+    succeed_and_sweep(world)
+    assert world.names(JOB) and not world.names(CLUSTER)
+    world.sweep(after=60)
+    assert not world.names(JOB)

@@ -23,7 +23,7 @@ from rayinfra.lifecycle.attempts import job_name
 from rayinfra.lifecycle.errors import DeclarationError, PlanError
 from rayinfra.lifecycle.live import CLUSTER, JOB, JobState, Live
 from rayinfra.lifecycle.records import Outcome, run_of, stamp_of
-from rayinfra.lifecycle.stamps import JOB_ITSELF, Run, Stage, Stamp
+from rayinfra.lifecycle.stamps import JOB_ITSELF, OWN_CLUSTER, Run, Stage, Stamp
 from rayinfra.planning.changes import START_SECONDS, Action
 from rayinfra.planning.context import Context
 from rayinfra.planning.diff import Diff, FieldChange, compare, with_policies
@@ -42,7 +42,7 @@ FIELDS = {
     *("labels", "annotations", "metadata", "deletion", "timeout", "start_timeout", "retries"),
 }
 UNSTARTED = (JobState.NOT_STARTED, JobState.WAITING, JobState.SKIPPED)
-_EPHEMERAL_SECONDS = 3600
+_EPHEMERAL_SECONDS, _READING_SECONDS = 3600, 60
 _PART_NAMES = {"working_dir": "its code", "depends_on": "a job that it depends on"}
 
 
@@ -211,13 +211,17 @@ def _render(
         swept |= any(stage.after for stage in (*on_success, *on_failure))
         stamp = replace(
             stamp,
-            on_success=_ending_in_deletion(on_success),
-            on_failure=_ending_in_deletion(on_failure),
+            on_success=_ending_in_deletion(job, on_success),
+            on_failure=_ending_in_deletion(job, on_failure),
         )
     return submission, rendered, stamp, swept
 
 
-def _ending_in_deletion(side: tuple[Stage, ...]) -> tuple[Stage, ...]:
+def _ending_in_deletion(job: Job, side: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    if side and side[-1] == Stage(JOB_ITSELF, 0):
+        # There is no record, so `run` has to read the job itself. Its cluster need not wait.
+        cluster = [Stage(OWN_CLUSTER, 0)] if isinstance(job.cluster, ClusterSpec) else []
+        return (*cluster, Stage(JOB_ITSELF, _READING_SECONDS))
     if side and side[-1].target == JOB_ITSELF:
         return side
     return (*side, Stage(JOB_ITSELF, (side[-1].after if side else 0) + _EPHEMERAL_SECONDS))
