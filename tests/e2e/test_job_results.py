@@ -5,8 +5,8 @@ import shlex
 
 import pytest
 
-from rayinfra import BusyError, Job, JobFailedError, Submitter
-from rayinfra.lifecycle.live import JOB
+from rayinfra import BusyError, DeleteJob, Deletion, Job, JobFailedError, Submitter, reap, run
+from rayinfra.lifecycle.live import JOB, SETTLED
 from tests.local.machine import Machine
 from tests.sandbox.pythons import RAY_RELEASE
 from tests.sandbox.waiting import wait_for
@@ -140,3 +140,35 @@ def test_promise_5_a_job_that_nobody_followed_to_its_success_does_not_run_again(
     assert not stack.plan().has_changes
     assert gate.starts == 1
     stack.destroy()
+
+
+def test_an_apply_that_slept_through_the_retries_gives_their_last_outcome(warm):
+    tries = warm.scratch / "slept-through"
+    flaky = Job("flaky", f"echo >> {tries}; [ $(wc -l < {tries}) = 3 ]", warm.existing, retries=2)
+    stack = warm.stack(flaky)
+
+    def sleep_through(event):
+        if event.message.startswith("submitted as"):
+            stack.apply(detach=True)
+            wait_for(lambda: stack.status()[flaky].state == "succeeded", "the retries", 300, 1)
+
+    result = stack.apply(on_event=sleep_through)[flaky]
+    assert (result.state, result.name[-2:], tries.read_text()) == ("succeeded", "-3", "\n" * 3)
+    stack.destroy()
+
+
+def test_run_gets_the_outputs_of_a_job_that_goes_at_once_though_a_sweep_comes_first(warm):
+    at_once = Deletion(on_success=[DeleteJob()])
+    job = Job("step", writing('{"n": 1}'), warm.existing, outputs=["n"], deletion=at_once)
+
+    def is_swept(name):
+        reap(provider=warm.provider)
+        live = warm.backend.get(JOB, name)
+        return live is None or SETTLED in live.marks
+
+    def sleep_through(event):
+        if event.message.startswith("submitted as"):
+            wait_for(lambda: is_swept(event.message.split()[-1]), "a sweep", 300, 1)
+
+    result = run(job, provider=warm.provider, on_event=sleep_through)
+    assert result.outputs == {"n": 1} and warm.backend.get(JOB, result.name) is None
