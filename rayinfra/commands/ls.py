@@ -162,7 +162,7 @@ class _Found:
         size, cost = requested(self._demands[c.uid] for c in clusters), self.cost(clusters)
         overdue = sure and expires_at is not None and is_overdue(expires_at, now)
         owner = "-" if stamp is None else f"{stamp.stack} ({stamp.address})"
-        if stamp and not stamp.stack:
+        if owned.shared:
             owner = f"shared: {amounts.listing(holders) or 'no claims'}"
         doing = "busy" if busy else "unknown" if kind == "cluster" else "-"
         cells = (

@@ -22,6 +22,7 @@ from rayinfra.provider import (
     start_params,
 )
 from rayinfra_kuberay import field_types
+from rayinfra_kuberay.equivalence import is_rays
 from rayinfra_kuberay.features import Features
 from rayinfra_kuberay.rendering import versions
 from rayinfra_kuberay.rendering.auth import in_ray_container, set_by_hand, shared
@@ -174,7 +175,7 @@ def _with_auth(spec: Object, auth: str | None) -> Object:
 
 def label_pods(body: Body, labels: Mapping[str, str]) -> Body:
     """KubeRay copies an object's labels only to its children. A template's own label wins."""
-    if not labels or not body["apiVersion"].startswith("ray.io/") or not body.get("spec"):
+    if not labels or not is_rays(body) or not body.get("spec"):
         return body
     body = copy.deepcopy(dict(body))
     spec = body["spec"]
