@@ -164,7 +164,7 @@ def test_run_gets_the_outputs_of_a_job_that_goes_at_once_though_a_sweep_comes_fi
     def is_swept(name):
         reap(provider=warm.provider)
         live = warm.backend.get(JOB, name)
-        return live is None or SETTLED in live.marks
+        return live is None or (SETTLED in live.marks and not live.deleting)
 
     def sleep_through(event):
         if event.message.startswith("submitted as"):
