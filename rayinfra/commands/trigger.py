@@ -76,10 +76,15 @@ def trigger(
         said = "has succeeded already; --replace runs it again" if tick.over else f"is {tick.name}"
         step.emit(EventKind.PROGRESS, f"the tick for {tick.scheduled_at} {said}")
     if names:
-        latest = {tick.name: tick for tick in _follow(step, record, names, detach)}
+        latest = _follow(step, record, names, detach)
         ticks = [latest.get(tick.name, tick) for tick in ticks]
     if failed := [tick for tick in ticks if tick.over and tick.state is not JobState.SUCCEEDED]:
         raise _failure(step, failed)
+    if not detach and (unseen := next((tick for tick in ticks if not tick.over), None)):
+        raise StepFailed(
+            f"{step.address}: the tick for {unseen.scheduled_at} has ended unseen, and its outcome "
+            "is no longer kept. Raise the schedule's `keep`; check the tick's work, or trigger it."
+        )
     entries = [tick_entry(step.address, tick, secrets) for tick in reversed(ticks)]
     return History(step.stack, backend.target.description, entries)
 
@@ -155,14 +160,17 @@ def _done(step: Step, last: Tick) -> dict[str, str]:
     return {**last.done, **dict.fromkeys(succeeded, last.name)}
 
 
-def _follow(step: Step, record: Live, names: Collection[str], detach: bool) -> list[Tick]:
+def _follow(step: Step, record: Live, names: Collection[str], detach: bool) -> dict[str, Tick]:
+    """By name, each as it was last seen: the history may drop one while others run."""
     backend, wait = delegating(step.backend), step.wait("its ticks to end", None)
     told: dict[str, str] = {}
+    latest: dict[str, Tick] = {}
     for look in itertools.count():
         nudges = look < _LOOKS_PER_NUDGE or look % _LOOKS_PER_NUDGE == 0
         with contextlib.suppress(Forbidden):  # then only the reaper can
             keep_ticking(backend, _current(step, record), backend.now())
         ticks = [tick for tick in all_ticks(backend, _current(step, record)) if tick.name in names]
+        latest.update((tick.name, tick) for tick in ticks)
         if detach:
             break
         troubles = []
@@ -180,7 +188,7 @@ def _follow(step: Step, record: Live, names: Collection[str], detach: bool) -> l
             hint = f"They run on: see `rayinfra history --of {step.address}`."
             raise StepFailed(f"{step.address}: {gave_up} {hint}") from None
         step.tracker.pause(min(1, 0.05 * look))
-    return ticks
+    return latest
 
 
 def _current(step: Step, record: Live) -> Live:

@@ -161,26 +161,26 @@ def remember(
     log_tail: str | None = None,
     create: bool = False,
     causes: Sequence[str] = (),
-) -> None:
-    """Record a finished job's outcome, unless that is done or a later run has the record.
+) -> Outcome | None:
+    """Record a finished job's outcome, unless a later run has the record. Gives what that holds.
 
+    A recorded success stands, as `job` may have been read before Ray's word of it came.
     A missing record is made only with `create`: it may be missing because of a destroy.
     """
     stamp = stamp_of(job)
     if stamp.ephemeral:
-        return
+        return None
 
-    def attempt() -> None:
+    def attempt() -> Outcome | None:
         record = store.get(RECORD, record_name(stamp.stack, stamp.address))
         if record is None and not (create and _is_there(store, job)):
-            return
+            return None
         if record is not None:
-            if create and not _confirm(store, record, job):
-                return
             known = Outcome.of_record(record)
-            done = known.state is job.job.state and not owes_outputs(job, record)
-            if known.name != job.name or done:
-                return
+            if (create and not _confirm(store, record, job)) or known.name != job.name:
+                return None
+            if known.state in (job.job.state, JobState.SUCCEEDED) and not owes_outputs(job, record):
+                return known
         tail = store.log_tail(job) if log_tail is None else log_tail
         message = cause(explained(store, job, job.job.message, causes))
         outcome = replace(Outcome.of_job(job, tail), message=message)
@@ -195,8 +195,9 @@ def remember(
                 _confirm(store, write_record(store, stamp, outcome, None, more), job)
             else:
                 write_record(store, stamp, outcome, record, more)
+        return outcome
 
-    retry_conflicts(attempt)
+    return retry_conflicts(attempt)
 
 
 def _is_there(store: Store, job: Live) -> bool:

@@ -218,13 +218,14 @@ def _render(
 
 
 def _ending_in_deletion(job: Job, side: tuple[Stage, ...]) -> tuple[Stage, ...]:
-    if side and side[-1] == Stage(JOB_ITSELF, 0):
-        # There is no record, so `run` has to read the job itself. Its cluster need not wait.
-        cluster = [Stage(OWN_CLUSTER, 0)] if isinstance(job.cluster, ClusterSpec) else []
-        return (*cluster, Stage(JOB_ITSELF, _READING_SECONDS))
-    if side and side[-1].target == JOB_ITSELF:
-        return side
-    return (*side, Stage(JOB_ITSELF, (side[-1].after if side else 0) + _EPHEMERAL_SECONDS))
+    """With no record, `run` needs the time to read the job itself. Its cluster need not wait."""
+    due = {stage.target: stage.after for stage in side}
+    if (after := due.pop(JOB_ITSELF, None)) is None:
+        return (*side, Stage(JOB_ITSELF, max(due.values(), default=0) + _EPHEMERAL_SECONDS))
+    if after < _READING_SECONDS and isinstance(job.cluster, ClusterSpec):
+        due.setdefault(OWN_CLUSTER, after)
+    due[JOB_ITSELF] = max(after, _READING_SECONDS)
+    return tuple(Stage(*each) for each in due.items())
 
 
 def _keep(

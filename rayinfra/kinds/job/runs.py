@@ -56,8 +56,10 @@ class Runs:
 
 
 def submitted_runs(backend: Backend, stack: str, address: str) -> Runs:
-    runs = backend.list(JOB, stack)
+    runs: list[Live | None] = [*backend.list(JOB, stack)]
     record = backend.get(RECORD, record_name(stack, address))
+    if record and (name := Outcome.of_record(record).name) not in {o.name for o in runs if o}:
+        runs.append(backend.get(JOB, name))  # it may have been submitted since the list
     stamped = [o for o in (*runs, record) if o and o.stamp and o.stamp.address == address]
     found = Runs.of([as_known(backend, o) if o.kind == JOB else o for o in stamped])
     if found.outcome is None or found.outcome.state is JobState.NOT_STARTED:

@@ -83,7 +83,7 @@ def build(step: Step, change: NewRun | KeptRun) -> None:
         assert stamp.run
         left = f"{stamp.run.retries_left} left"
         step.emit(EventKind.PROGRESS, f"failed; retrying as {stamp.name} ({left})")
-        current = submitting.submit(step, change, stamp, [job] if job else [])
+        current = submitting.retry(step, change, stamp, [job] if job else [])
     raise changed_meanwhile("it was deleted")
 
 

@@ -16,7 +16,7 @@ from rayinfra.kinds.busy_check import require_idle
 from rayinfra.kinds.cluster.steps import until_ready
 from rayinfra.kinds.job import inputs
 from rayinfra.kinds.job.changes import JobChange, RunChange
-from rayinfra.kinds.job.waiting import record_of, until_settled
+from rayinfra.kinds.job.waiting import record_of, recorded, until_settled
 from rayinfra.kinds.named_object import steps as named_object
 from rayinfra.kinds.shared_cluster.steps import acquire
 from rayinfra.lifecycle import history, stopping
@@ -35,7 +35,7 @@ from rayinfra.lifecycle.store import (
     write_if_there,
 )
 from rayinfra.lifecycle.supervising import as_known, keep_word
-from rayinfra.lifecycle.waiting import Waiting
+from rayinfra.lifecycle.waiting import Waiting, outcome_of
 from rayinfra.planning.changes import Action
 from rayinfra.planning.plan import busy_error
 from rayinfra.resources.clusters import ClusterSpec, ExistingCluster, SharedCluster
@@ -97,6 +97,14 @@ def submit(step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live])
         # This process stalled for longer than its hold. The job waits for a cluster of that name.
         step.holds.drop(_acquire(step, change, job.cluster)[1])
     return submitted
+
+
+def retry(step: Step, change: RunChange, stamp: Stamp, earlier: Sequence[Live]) -> Live | Outcome:
+    """One that someone else has submitted needs no cluster, and that may have expired since."""
+    job = step.backend.get(JOB, stamp.name)
+    if job and not job.deleting:
+        return _ours(job, stamp)
+    return recorded(step, stamp) or submit(step, change, stamp, earlier)
 
 
 def _acquire(step: Step, change: RunChange, shared: SharedCluster) -> tuple[Live, Ticket]:
@@ -208,11 +216,20 @@ def _ours(job: Live, stamp: Stamp) -> Live:
 def require_unchanged(change: RunChange, stamp: Stamp, record: Live | None) -> None:
     """The job's record may go to this submission, unless another apply has gone past the plan."""
     assert stamp.run
+    planned = change.runs.record
     if record is None:
-        if change.runs.record is not None:
+        if planned is not None:
             raise changed_meanwhile("another apply destroyed it")
-    elif Outcome.of_record(record).name != stamp.name and run_of(record).order >= stamp.run.order:
+        return
+    outcome, run = outcome_of(record), run_of(record)
+    is_news = planned is None or planned.version != record.version
+    if outcome.name == stamp.name:
+        if outcome.state is JobState.SKIPPED and stamp.run.attempt > change.run.attempt:
+            raise changed_meanwhile("another apply withdrew its retry")
+    elif run.order >= stamp.run.order:
         raise changed_meanwhile("another apply submitted it")
+    elif is_news and outcome.state is JobState.SUCCEEDED and run.key == stamp.run.key:
+        raise changed_meanwhile(f"{outcome.name} has succeeded after all")
 
 
 def tear_down(step: Step, change: JobChange) -> None:

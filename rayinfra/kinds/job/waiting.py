@@ -103,10 +103,11 @@ def follow(step: Step, job: Live, swept: bool) -> tuple[Live | None, Outcome]:
         with contextlib.suppress(StepFailed, ProviderError):  # a rerun would try again first
             job = until_settled(step, job)
     causes = [] if job.job.ended_in_ray else list(map(step.events.mask, causes))
-    remember(step.backend, job, tail, causes=causes)
-    outcome = Outcome.of_job(job, tail)
+    kept = remember(step.backend, job, tail, causes=causes)
+    if kept and kept.state is not job.job.state:
+        return None, kept
+    outcome = Outcome.of_job(job, tail or (kept.log_tail if kept else ""))
     if owes_outputs(job, None):
-        kept = recorded(step, stamp_of(job))
         values = kept.outputs if kept else read_outputs(step.backend, job)
         outcome = replace(outcome, outputs=values)
     message = stopping.explained(step.backend, job, outcome.message, causes)
@@ -147,7 +148,9 @@ def _until_finished(
             step.emit(EventKind.WAITING, message)
         obstacles = backend.obstacles(job)
         if fatal := next((obstacle for obstacle in obstacles if obstacle.fatal), None):
-            return stopping.abort(backend, job, step.events.mask(fatal.message), failed=True), []
+            with contextlib.suppress(Gone):
+                job = stopping.abort(backend, job, step.events.mask(fatal.message), failed=True)
+            return job, []
         wait.check([*obstacles, *_unfollowed(job)])
     return job, wait.causes
 
