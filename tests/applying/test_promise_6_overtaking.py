@@ -14,10 +14,7 @@ from tests.planning.generating import Generator
 from tests.planning.memory import MemoryBackend
 from tests.sandbox.waiting import wait_for
 
-
-@pytest.fixture(autouse=True)
-def quick_handover(monkeypatch):
-    monkeypatch.setattr(lock, "_LINGER_SECONDS", 0.01)
+pytestmark = pytest.mark.usefixtures("quick_handover")
 
 
 @contextlib.contextmanager

@@ -18,20 +18,21 @@ from rayinfra import (
     SharedCluster,
     run,
 )
-from rayinfra.applying import lock, waiting
+from rayinfra.applying import waiting
 from rayinfra.lifecycle.advancing import advance
 from rayinfra.lifecycle.errors import Forbidden
 from rayinfra.lifecycle.live import CLUSTER, HEARD, JOB, RECORD, STOPPED
 from rayinfra.lifecycle.ticking import tick_schedules
 from rayinfra.lifecycle.waiting import withdraw
 from rayinfra.protocols import Obstacle
-from tests.lifecycle.driving import created, states, unfinished
+from tests.lifecycle.driving import created, end, states, unfinished
 from tests.planning.declare import cluster, job, spec
+
+pytestmark = pytest.mark.usefixtures("quick_handover")
 
 
 @pytest.fixture(autouse=True)
-def quick_handover_and_no_early_look(monkeypatch):
-    monkeypatch.setattr(lock, "_LINGER_SECONDS", 0.01)
+def no_early_look(monkeypatch):
     monkeypatch.setattr(waiting, "_UNSEEN_SECONDS", 600)
 
 
@@ -64,7 +65,7 @@ def the_reaper(world, declared):
     world.stack(declared).apply(detach=True)
     fail_the_job(world)
     while world.waiting():
-        assert not [decision for decision in advance(world) if decision.failed]
+        end(world)
 
 
 def an_equal_apply(world, declared):
@@ -200,8 +201,7 @@ def test_a_rerun_is_not_submitted_over_a_success_that_came_late(world):
 
 def test_the_end_of_a_log_comes_from_the_record_if_a_sweep_was_first(world):
     declared = deleted(on=cluster())
-    late = looking_late(world, lambda: None)
-    late.outcome = JobState.SUCCEEDED
+    late = copy.copy(world)
     late.log_tail = lambda live: succeed_and_sweep(world) or world.log_tail(live)
     assert late.stack(declared).apply()[declared].log_tail == "done\n"
 
